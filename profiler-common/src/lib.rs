@@ -1,0 +1,5 @@
+//! Shared layouts.
+#![no_std]
+
+/// The most events that one run can count.
+pub const MAX_EVENTS: usize = 8;

@@ -1,0 +1,8 @@
+//! `dump`
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`dump` is not built yet")
+}

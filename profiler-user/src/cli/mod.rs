@@ -1,0 +1,74 @@
+//! The command line: a file per subcommand, and the one place that prints errors.
+
+mod collect;
+mod daemon;
+mod diff;
+mod doctor;
+mod dump;
+mod export;
+mod list;
+mod output;
+mod pause;
+mod record;
+mod report;
+mod stat;
+mod top;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::model::WrongCall;
+
+/// Exact cache and TLB misses for every scheduler time slice, with interrupts taken out.
+#[derive(Parser)]
+#[command(name = "cacheslice", version)]
+struct Cli {
+    /// Say what is being done, and log the kernel side's anomalies
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Top(top::Args),
+    Stat(stat::Args),
+    Record(record::Args),
+    Report(report::Args),
+    Export(export::Args),
+    Diff(diff::Args),
+    Daemon(daemon::Args),
+    Dump(dump::Args),
+    /// Have the daemon hand the PMU's counters to other tools
+    #[command(after_help = "Example:\n  cacheslice pause && perf stat -- ./app; cacheslice resume")]
+    Pause(pause::Args),
+    /// Have the daemon take the PMU's counters back
+    #[command(after_help = "Example:\n  cacheslice resume")]
+    Resume(pause::Args),
+    List(list::Args),
+    Doctor(doctor::Args),
+}
+
+/// Runs the `cacheslice` program on this process's arguments.
+pub fn run() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Top(args) => top::run(args),
+        Command::Stat(args) => stat::run(args),
+        Command::Record(args) => record::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Export(args) => export::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Daemon(args) => daemon::run(args),
+        Command::Dump(args) => dump::run(args),
+        Command::Pause(args) => pause::pause(args),
+        Command::Resume(args) => pause::resume(args),
+        Command::List(args) => list::run(args),
+        Command::Doctor(args) => doctor::run(args),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("cacheslice: {error:#}");
+        ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
+    })
+}

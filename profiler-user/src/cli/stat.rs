@@ -1,0 +1,8 @@
+//! `stat`
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`stat` is not built yet")
+}

@@ -1,0 +1,31 @@
+//! cacheslice: exact counter values for every scheduler time slice.
+//!
+//! The modules are listed in the order in which data flows. Each uses only those before it.
+#![allow(dead_code, unused_imports)]
+
+// The vocabulary: counts, tasks, slices, summaries. No I/O.
+mod model;
+
+// What this machine is: CPUs, PMUs, cgroups, privileges, BTF.
+mod host;
+
+// From event names to open counters.
+mod events;
+
+// Addresses to names.
+mod symbols;
+
+// From the kernel to the model.
+mod collector;
+mod sampler;
+
+// From the model to files and people.
+mod trace;
+mod view;
+
+// The two front ends, which see everything.
+mod daemon;
+
+mod cli;
+
+pub use cli::run;

@@ -1,0 +1,50 @@
+//! All that was counted in a span of time.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Task, Totals, Usage};
+
+/// What one thread did in one cgroup, and on one CPU if the source splits by CPU.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskUsage {
+    pub task: Arc<Task>,
+    pub cpu: Option<u32>,
+    /// The thread ended in this interval. `usage` may then be empty.
+    pub thread_exited: bool,
+    /// So did its main thread and every other thread of its process that was seen running.
+    pub process_exited: bool,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Interval {
+    pub totals: Totals,
+    /// The target's tasks that ran or ended. A thread may have several entries.
+    pub tasks: Vec<TaskUsage>,
+}
+
+impl Interval {
+    /// Extends this interval by the one that follows it.
+    pub fn absorb(&mut self, later: &Self) {
+        self.totals.absorb(&later.totals);
+        let mut places = FxHashMap::default();
+        let earlier = std::mem::take(&mut self.tasks);
+        for entry in earlier.into_iter().chain(later.tasks.iter().cloned()) {
+            let key = (entry.task.thread_id, entry.task.cgroup.clone(), entry.cpu);
+            let place = *places.entry(key).or_insert(self.tasks.len());
+            let Some(sum) = self.tasks.get_mut(place) else {
+                self.tasks.push(entry);
+                continue;
+            };
+            sum.usage += &entry.usage;
+            sum.thread_exited |= entry.thread_exited;
+            sum.process_exited |= entry.process_exited;
+            if entry.task.key > sum.task.key {
+                sum.task = entry.task;
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! What a run counts, where and how. Fixed when it starts, and stored in traces.
+
+use serde::{Deserialize, Serialize};
+
+use super::Text;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setup {
+    pub host: HostInfo,
+    pub events: Vec<EventInfo>,
+    /// The mode that was asked for.
+    pub interrupts: Interrupts,
+    /// What is really separated here. A context that is not is shown as null.
+    pub hardirq_separated: bool,
+    pub softirq_separated: bool,
+    /// The tracepoints between whose entry and exit work is taken out of tasks.
+    pub interrupt_hooks: Vec<String>,
+    pub target: Target,
+    /// CLOCK_REALTIME minus CLOCK_MONOTONIC.
+    pub wall_offset_ns: i64,
+    /// Those that hold for the whole run.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostInfo {
+    pub name: Text,
+    /// The CPU's model name.
+    pub cpu: Text,
+    /// The kernel's release.
+    pub kernel: Text,
+    pub arch: String,
+    pub cpus: Vec<CpuPlace>,
+    pub caches: Vec<Cache>,
+}
+
+/// Where a CPU sits.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CpuPlace {
+    pub cpu: u32,
+    /// The CPUs of its core, itself included.
+    pub smt_siblings: Vec<u32>,
+    pub numa_node: Option<u32>,
+    /// The PMU that counts on it, which tells the core types of a hybrid apart.
+    pub pmu: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cache {
+    pub level: u8,
+    /// `Data`, `Instruction` or `Unified`.
+    pub kind: String,
+    pub size_bytes: Option<u64>,
+    pub line_bytes: Option<u32>,
+    pub cpus: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventInfo {
+    /// As `list` spells it, with its modifier, or its `name=`. Unique within a run.
+    pub name: String,
+    /// What it really counts on this CPU.
+    pub description: String,
+    /// It only approximates what its name says.
+    pub stand_in: bool,
+    pub role: Role,
+    pub scope: Scope,
+    pub encodings: Vec<Encoding>,
+}
+
+/// What an event means for derived columns. Ratios pair events of the same [`Scope`] only.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// Misses of the named unit, such as `llc`. `Accesses` of the same unit is their denominator.
+    Misses(String),
+    Accesses(String),
+    Instructions,
+    Cycles,
+    /// A clock, in nanoseconds.
+    Nanoseconds,
+    #[default]
+    Other,
+}
+
+/// The privilege levels that an event counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    #[default]
+    All,
+    User,
+    Kernel,
+}
+
+/// How an event is programmed on the CPUs of one PMU.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Encoding {
+    pub pmu: String,
+    /// `perf_event_attr.type`.
+    pub kind: u32,
+    /// `config`, `config1` and `config2`.
+    pub config: [u64; 3],
+    /// The vendor's name for it.
+    pub vendor_event: Option<String>,
+    /// Empty for every CPU.
+    pub cpus: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Interrupts {
+    /// Move hardirq and softirq work out of tasks
+    #[default]
+    Separate,
+    /// Move only hardirq work out, which is cheaper under network load
+    Hardirq,
+    /// Leave both with the task that was on the CPU, as perf does
+    Include,
+}
+
+/// Whose rows and slices are kept: tasks that match any of the lists, while on `cpus`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    /// CMD from its exec, and its descendants. The lists of tasks are then empty.
+    pub command: bool,
+    /// These processes, and children that they fork from now on.
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    /// Threads of this name, or in a process of this name. Cut to the kernel's 15 bytes.
+    pub comms: Vec<Text>,
+    /// Subtrees, as paths from the root of the cgroup v2 hierarchy.
+    pub cgroups: Vec<Text>,
+    /// `None` for all. Other CPUs are not watched, and are not in the totals.
+    pub cpus: Option<Vec<u32>>,
+}
+
+impl Target {
+    /// Whether every task on the watched CPUs is selected.
+    pub fn is_every_task(&self) -> bool {
+        !self.command
+            && self.pids.is_empty()
+            && self.tids.is_empty()
+            && self.comms.is_empty()
+            && self.cgroups.is_empty()
+    }
+}
