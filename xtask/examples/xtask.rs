@@ -1,1 +1,5 @@
-fn main() {}
+//! The entry point of `cargo xtask`.
+
+fn main() -> std::process::ExitCode {
+    xtask::main()
+}

@@ -1,0 +1,48 @@
+//! Debian packages.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::{Run, as_root, is_root, which};
+
+/// Installs those of `packages` that the system lacks.
+pub fn install(packages: &[&str]) -> Result<()> {
+    let _lock = super::lock("apt")?;
+    let missing: Vec<&str> = packages
+        .iter()
+        .copied()
+        .filter(|name| !is_installed(name))
+        .collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let names = missing.join(" ");
+    ensure!(
+        which("apt-get").is_some(),
+        "there is no apt-get: install this system's equivalents of Debian's {names}"
+    );
+    let how = if is_root() { "apt-get" } else { "sudo apt-get" };
+    eprintln!("xtask: installing with {how}: {names}");
+    let apt_get = || {
+        let mut command = as_root("env");
+        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qy"]);
+        command.arg("-oDPkg::Lock::Timeout=300");
+        command
+    };
+    // An unrelated source that fails must not stop us; stale lists show in the next step.
+    let _ = apt_get().arg("update").read();
+    apt_get()
+        .args(["install", "--no-install-recommends"])
+        .args(&missing)
+        .read()
+        .with_context(|| format!("cannot install {names}; an administrator can"))?;
+    Ok(())
+}
+
+fn is_installed(package: &str) -> bool {
+    Command::new("dpkg-query")
+        .args(["--show", "--showformat=${db:Status-Status}\n", package])
+        .read()
+        .is_ok_and(|states| states.lines().any(|state| state == "installed"))
+}

@@ -1,0 +1,46 @@
+//! Installs what a task needs and the machine lacks, saying so first.
+//!
+//! Whatever needs no root goes to the user's cache folder, and stays there between runs.
+
+pub mod apt;
+pub mod rust;
+
+use std::env;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+pub fn cache_dir() -> Result<PathBuf> {
+    let base = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|dir| dir.is_absolute())
+        .or_else(|| Some(env::home_dir()?.join(".cache")))
+        .context("there is no cache folder: set HOME or XDG_CACHE_HOME")?;
+    let dir = base.join("cacheslice");
+    fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    Ok(dir)
+}
+
+/// Keeps other threads and other checkouts from setting up `name` until the file is dropped.
+fn lock(name: &str) -> Result<File> {
+    let file = File::create(cache_dir()?.join(format!(".{name}.lock")))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// The cache folder `name`, filled by `install` unless it already holds the file `proof`.
+///
+/// `install` must create `proof` last, so that an interrupted installation starts over.
+fn cached(name: &str, proof: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let dir = cache_dir()?.join(name);
+    let _lock = lock(name)?;
+    if !dir.join(proof).exists() {
+        eprintln!("xtask: installing {name} into {}", dir.display());
+        if dir.exists() {
+            fs::remove_dir_all(&dir)?;
+        }
+        install(&dir).with_context(|| format!("cannot install {name}"))?;
+    }
+    Ok(dir)
+}
