@@ -1,12 +1,37 @@
-//! `pause`
+//! `pause` and `resume`
+
+use std::io::{self, Write as _};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::daemon::client::{Client, DEFAULT_SOCKET};
 
 #[derive(clap::Args)]
-pub struct Args {}
-
-pub fn pause(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`pause` is not built yet")
+pub struct Args {
+    /// The daemon's socket
+    #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
+    socket: PathBuf,
 }
 
-pub fn resume(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`resume` is not built yet")
+pub fn pause(args: Args) -> Result<ExitCode> {
+    say(if Client::connect(&args.socket)?.pause()? {
+        "paused: the counters are free, and nothing is measured until `cacheslice resume`"
+    } else {
+        "the daemon was already paused"
+    })
+}
+
+pub fn resume(args: Args) -> Result<ExitCode> {
+    say(if Client::connect(&args.socket)?.resume()? {
+        "resumed: the daemon is counting again"
+    } else {
+        "the daemon was not paused"
+    })
+}
+
+fn say(outcome: &str) -> Result<ExitCode> {
+    let _ = writeln!(io::stderr(), "cacheslice: {outcome}");
+    Ok(ExitCode::SUCCESS)
 }

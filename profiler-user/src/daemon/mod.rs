@@ -1,1 +1,4 @@
-//! daemon
+//! The always-on collector, and its clients.
+
+pub mod client;
+mod protocol;
