@@ -1,1 +1,27 @@
-//! trace
+//! Trace files: slices in, chunks of bytes out, and back. `docs/trace-format.md` has the layout.
+//!
+//! A trace is [`opening`], any run of an [`Encoder`]'s chunks, and [`closing`]. Each chunk stands
+//! alone, so damage costs only the chunks that it touches, and a torn write only what followed
+//! the last checkpoint. The slices between two checkpoints in the file are exactly those by which
+//! the totals grew: any stretch from one checkpoint to another is a trace with real totals.
+
+mod chunk;
+mod encoder;
+mod file;
+pub mod merge;
+mod reader;
+mod scan;
+mod slices;
+#[cfg(test)]
+pub mod synthetic;
+#[cfg(test)]
+mod tests;
+pub mod varint;
+mod window;
+
+pub use chunk::{Chunk, Head, Kind, MAX_PAYLOAD, Payload};
+pub use encoder::{ChunkSink, Encoder, Ending, RecordedCommand, closing, opening};
+pub use file::TraceFile;
+pub use reader::Trace;
+pub use slices::Record;
+pub use window::Window;

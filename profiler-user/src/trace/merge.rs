@@ -1,0 +1,168 @@
+//! The records of per-CPU chunks, in time order and in bounded memory.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+
+use super::chunk::{Kind, MAX_PAYLOAD, Payload};
+use super::reader::Trace;
+use super::scan::Scanner;
+use super::varint::Malformed;
+
+/// How many chunks are indexed at a time, at 16 bytes each. Each batch costs a pass over the rest
+/// of the file.
+const BATCH: usize = if cfg!(test) { 50 } else { 1 << 20 };
+/// One small chunk per CPU is open at a time, so only a forged file needs more than this.
+const MAX_OPEN_BYTES: usize = 16 * MAX_PAYLOAD;
+/// What a cursor takes beside its payload, roughly.
+const CURSOR_BYTES: usize = 1024;
+
+/// Steps through the records of one chunk, which are in time order.
+pub trait Cursor: Sized {
+    /// What the cursors of one merge have in common.
+    type Shared;
+
+    /// A cursor that stands before the first record.
+    fn open(payload: Payload, shared: &mut Self::Shared) -> Result<Self>;
+
+    /// Moves to the next record, and gives its time.
+    fn advance(&mut self) -> Result<Option<u64>>;
+}
+
+/// A chunk's start time and its offset in the file.
+type Place = (u64, u64);
+
+/// The chunks of some kinds, by start time.
+struct Index<'a> {
+    scanner: Scanner<'a>,
+    kinds: &'static [Kind],
+    /// The earliest is last.
+    batch: Vec<Place>,
+    taken: Option<Place>,
+    /// The offset of the first chunk that no batch has held yet.
+    left_from: Option<u64>,
+}
+
+impl Index<'_> {
+    fn next_start_ns(&mut self) -> Result<Option<u64>> {
+        if self.batch.is_empty()
+            && let Some(offset) = self.left_from.take()
+        {
+            self.refill(offset)?;
+        }
+        Ok(self.batch.last().map(|&(start_ns, _)| start_ns))
+    }
+
+    fn refill(&mut self, offset: u64) -> Result<()> {
+        let mut earliest = BinaryHeap::from(std::mem::take(&mut self.batch));
+        self.scanner.seek(offset);
+        while let Some(found) = self.scanner.find()? {
+            let head = found.head().filter(|head| self.kinds.contains(&head.kind));
+            let place = head.map(|head| (head.start_ns, found.bytes.start));
+            earliest.extend(place.filter(|_| place > self.taken));
+            if earliest.len() >= BATCH
+                && let Some((_, offset)) = earliest.pop()
+            {
+                self.left_from = Some(self.left_from.map_or(offset, |from| from.min(offset)));
+            }
+        }
+        self.batch = earliest.into_sorted_vec();
+        self.batch.reverse();
+        Ok(())
+    }
+
+    fn take(&mut self) -> Result<Payload> {
+        const CHANGED: &str = "the trace changed while it was being read";
+        self.taken = self.batch.pop();
+        self.scanner.seek(self.taken.context(CHANGED)?.1);
+        let found = self.scanner.find()?.context(CHANGED)?;
+        self.scanner.unpack(&found)
+    }
+}
+
+pub struct Merge<'a, C: Cursor> {
+    index: Index<'a>,
+    shared: C::Shared,
+    /// Each with its weight in bytes.
+    cursors: Vec<(C, usize)>,
+    /// Places in `cursors` that are spent.
+    vacant: Vec<usize>,
+    open_bytes: usize,
+    /// The time of each open cursor's record, its CPU to break ties, and its place in `cursors`.
+    /// The top one is the record handed out last.
+    queue: BinaryHeap<Reverse<(u64, Option<u32>, usize)>>,
+}
+
+impl<'a, C: Cursor> Merge<'a, C> {
+    pub fn new(
+        trace: &'a Trace,
+        bytes: Range<u64>,
+        kinds: &'static [Kind],
+        shared: C::Shared,
+    ) -> Self {
+        let left_from = Some(bytes.start);
+        let scanner = trace.scanner(bytes);
+        Self {
+            index: Index {
+                scanner,
+                kinds,
+                batch: Vec::new(),
+                taken: None,
+                left_from,
+            },
+            shared,
+            cursors: Vec::new(),
+            vacant: Vec::new(),
+            open_bytes: 0,
+            queue: BinaryHeap::new(),
+        }
+    }
+
+    /// The cursor that stands at the next record.
+    pub fn advance(&mut self) -> Result<Option<&C>> {
+        if let Some(mut top) = self.queue.peek_mut() {
+            let Reverse((_, cpu, slot)) = *top;
+            let (cursor, weight) = &mut self.cursors[slot];
+            if let Some(time_ns) = cursor.advance()? {
+                *top = Reverse((time_ns, cpu, slot));
+            } else {
+                PeekMut::pop(top);
+                self.open_bytes -= *weight;
+                self.vacant.push(slot);
+            }
+        }
+        while let Some(start_ns) = self.index.next_start_ns()?
+            && self
+                .queue
+                .peek()
+                .is_none_or(|&Reverse((time_ns, ..))| start_ns <= time_ns)
+        {
+            self.open_next()?;
+        }
+        Ok(self
+            .queue
+            .peek()
+            .map(|&Reverse((.., slot))| &self.cursors[slot].0))
+    }
+
+    fn open_next(&mut self) -> Result<()> {
+        let payload = self.index.take()?;
+        let (cpu, weight) = (payload.head.cpu, payload.data.len() + CURSOR_BYTES);
+        let mut cursor = C::open(payload, &mut self.shared)?;
+        let Some(time_ns) = cursor.advance()? else {
+            return Ok(());
+        };
+        self.open_bytes += weight;
+        ensure!(self.open_bytes <= MAX_OPEN_BYTES, Malformed);
+        let slot = self.vacant.pop().unwrap_or(self.cursors.len());
+        match self.cursors.get_mut(slot) {
+            Some(spent) => *spent = (cursor, weight),
+            None => self.cursors.push((cursor, weight)),
+        }
+        self.queue.push(Reverse((time_ns, cpu, slot)));
+        Ok(())
+    }
+}

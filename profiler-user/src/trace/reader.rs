@@ -1,0 +1,307 @@
+//! Opens a trace: one pass that checks every chunk, and notes the checkpoints and the damage.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::de::DeserializeOwned;
+
+use super::chunk::{Kind, MAGIC, PREAMBLE_LEN, Payload, VERSION};
+use super::encoder::Ending;
+use super::scan::Scanner;
+use super::varint::Malformed;
+use crate::model::{MAX_EVENTS, Setup};
+
+/// Where and when a checkpoint is.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Mark {
+    pub offset: u64,
+    pub time_ns: u64,
+}
+
+pub struct Trace {
+    file: File,
+    len: u64,
+    setup: Setup,
+    ending: Ending,
+    /// At least two.
+    pub(super) marks: Vec<Mark>,
+    kinds: BTreeSet<Kind>,
+    warnings: Vec<String>,
+}
+
+impl Trace {
+    /// `-` is standard input.
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = Self::open_input(path);
+        file.and_then(Self::from_file)
+            .with_context(|| format!("cannot read {path:?}"))
+    }
+
+    /// Opens a file for reading at any offset. What comes down a pipe is stored first.
+    pub fn open_input(path: &Path) -> Result<File> {
+        let mut file = match path.to_str() {
+            Some("-") => io::stdin().as_fd().try_clone_to_owned()?.into(),
+            _ => File::open(path)?,
+        };
+        let found = file.metadata()?;
+        if found.is_file() {
+            return Ok(file);
+        }
+        ensure!(!found.is_dir(), "it is a directory; name a file");
+        ensure!(!file.is_terminal(), "it is a terminal; name a file");
+        let mut copy = tempfile::tempfile().context("cannot store piped input; set TMPDIR")?;
+        let mut start = Vec::new();
+        (&mut file)
+            .take(PREAMBLE_LEN as u64)
+            .read_to_end(&mut start)?;
+        copy.write_all(&start)?;
+        // An endless stream of something else must not fill the disk.
+        let limit = if start.starts_with(&MAGIC) {
+            u64::MAX
+        } else {
+            256 << 20
+        };
+        io::copy(&mut file.take(limit), &mut copy)
+            .context("cannot store piped input; set TMPDIR")?;
+        Ok(copy)
+    }
+
+    /// Whether the file begins as a trace does.
+    pub fn recognises(file: &File) -> bool {
+        let mut start = [0; MAGIC.len()];
+        file.read_exact_at(&mut start, 0).is_ok() && start == MAGIC
+    }
+
+    pub fn from_file(file: File) -> Result<Self> {
+        let len = file.metadata()?.len();
+        let mut preamble = [0; PREAMBLE_LEN];
+        let preamble = &mut preamble[..len.min(PREAMBLE_LEN as u64) as usize];
+        file.read_exact_at(preamble, 0)?;
+        check_preamble(preamble)?;
+
+        let survey = Survey::of(&file, len)?;
+        let warnings = survey.warnings(len);
+        let Some(setup) = survey.setup else {
+            bail!("its header is damaged or cut short, and no copy is left; record it again");
+        };
+        let setup: Setup = parse(&setup)?;
+        ensure!(
+            setup.events.len() <= MAX_EVENTS,
+            "it has {} events and this version reads {MAX_EVENTS}; use a newer cacheslice",
+            setup.events.len()
+        );
+        ensure!(
+            survey.marks.len() >= 2,
+            "it is cut short or damaged before its first totals, so nothing can be salvaged; \
+             record it again"
+        );
+        Ok(Self {
+            file,
+            len: survey.closed_at.unwrap_or(len),
+            setup,
+            ending: survey.ending,
+            marks: survey.marks,
+            kinds: survey.kinds,
+            warnings,
+        })
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    pub fn ending(&self) -> &Ending {
+        &self.ending
+    }
+
+    /// What is wrong with the file, and what the recorder had to say at its end.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub fn has(&self, kind: Kind) -> bool {
+        self.kinds.contains(&kind)
+    }
+
+    pub fn all_bytes(&self) -> Range<u64> {
+        PREAMBLE_LEN as u64..self.len
+    }
+
+    /// The intact chunks of one kind, in the order of the file.
+    pub fn chunks(&self, kind: Kind) -> impl Iterator<Item = Result<Payload>> {
+        let mut scanner = self.scanner(self.all_bytes());
+        std::iter::from_fn(move || scanner.next_of(&[kind]).transpose())
+    }
+
+    pub(super) fn scanner(&self, bytes: Range<u64>) -> Scanner<'_> {
+        Scanner::new(&self.file, bytes)
+    }
+}
+
+pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    // Not serde's own words, which would quote the file.
+    Ok(serde_json::from_slice(json).map_err(|_| Malformed)?)
+}
+
+fn check_preamble(preamble: &[u8]) -> Result<()> {
+    const OTHERS: [(&[u8], &str); 5] = [
+        (b"PERFILE2", "it is perf's; read it with `perf report`"),
+        (b"\x1f\x8b", "it is gzipped; unpack it first"),
+        (
+            b"\x28\xb5\x2f\xfd",
+            "it is packed with zstd; unpack it first",
+        ),
+        (
+            b"PAR1",
+            "it is Parquet; name the trace that it was exported from",
+        ),
+        (
+            b"{",
+            "it looks like JSON; make a trace with `cacheslice record`",
+        ),
+    ];
+    ensure!(
+        !preamble.is_empty(),
+        "it is empty; make a trace with `cacheslice record`"
+    );
+    if !preamble.starts_with(&MAGIC) && !MAGIC.starts_with(preamble) {
+        let known = OTHERS.iter().find(|(magic, _)| preamble.starts_with(magic));
+        let hint = known.map_or("make one with `cacheslice record`", |(_, hint)| hint);
+        bail!("not a cacheslice trace: {hint}");
+    }
+    let Some(&version) = preamble.get(MAGIC.len()..).and_then(<[u8]>::first_chunk) else {
+        bail!(
+            "it is cut short after {} bytes; record it again",
+            preamble.len()
+        );
+    };
+    let version = u32::from_le_bytes(version);
+    ensure!(
+        version != 0,
+        "its version number is damaged; record it again"
+    );
+    ensure!(
+        version <= VERSION,
+        "it has trace format version {version}, and this cacheslice reads up to {VERSION}; \
+         use a newer cacheslice"
+    );
+    Ok(())
+}
+
+#[derive(Default)]
+struct Survey {
+    setup: Option<Vec<u8>>,
+    ending: Ending,
+    marks: Vec<Mark>,
+    kinds: BTreeSet<Kind>,
+    /// Where the trace ends, if something else follows it or it was closed.
+    closed_at: Option<u64>,
+    finished: bool,
+    damage: Damage,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Damage {
+    first_offset: u64,
+    places: u64,
+    bytes: u64,
+    /// Those of chunks whose frames survived.
+    slices: u64,
+}
+
+impl Survey {
+    fn of(file: &File, len: u64) -> Result<Self> {
+        let mut survey = Self::default();
+        let mut scanner = Scanner::new(file, PREAMBLE_LEN as u64..len);
+        // Damage counts once an intact chunk follows it. Until then it may be a torn end.
+        let mut damage = Damage::default();
+        while let Some(found) = scanner.find()? {
+            let Range { start, end } = found.bytes;
+            let Some(head) = found.head().filter(|_| found.intact) else {
+                if damage.places == 0 {
+                    damage.first_offset = start;
+                }
+                damage.places += 1;
+                damage.bytes += end - start;
+                damage.slices += found.head().map_or(0, |head| u64::from(head.records));
+                continue;
+            };
+            match head.kind {
+                Kind::SETUP => {
+                    let setup = scanner.unpack(&found)?.data;
+                    if *survey.setup.get_or_insert_with(|| setup.clone()) != setup {
+                        survey.closed_at = Some(start);
+                        break;
+                    }
+                }
+                Kind::CHECKPOINT => {
+                    let time_ns = head.end_ns;
+                    ensure!(
+                        survey
+                            .marks
+                            .last()
+                            .is_none_or(|last| last.time_ns <= time_ns),
+                        "time runs backwards at byte {start}: parts of it are repeated or out \
+                         of order; copy it again"
+                    );
+                    survey.marks.push(Mark {
+                        offset: start,
+                        time_ns,
+                    });
+                }
+                Kind::NOTE | Kind::END => survey.ending = parse(&scanner.unpack(&found)?.data)?,
+                _ => {}
+            }
+            survey.damage = damage;
+            survey.kinds.insert(head.kind);
+            if head.kind == Kind::END {
+                (survey.closed_at, survey.finished) = (Some(end), true);
+                break;
+            }
+        }
+        Ok(survey)
+    }
+
+    fn warnings(&self, len: u64) -> Vec<String> {
+        let mut warnings = self.ending.warnings.clone();
+        let Damage {
+            first_offset,
+            places,
+            bytes,
+            slices,
+        } = self.damage;
+        if places > 0 {
+            let held = match slices {
+                0 => String::new(),
+                _ => format!(", which held at least {slices} slices"),
+            };
+            warnings.push(format!(
+                "the trace is damaged in {places} place(s), first at byte {first_offset}: \
+                 skipped {bytes} bytes{held}, and read the rest"
+            ));
+        }
+        if !self.finished
+            && let (Some(first), Some(last)) = (self.marks.first(), self.marks.last())
+        {
+            warnings.push(format!(
+                "the trace is truncated: its recorder was killed, ran out of space or is still \
+                 running, or the copy is incomplete. Its first {:.3} s are here, and the rest is \
+                 missing",
+                (last.time_ns - first.time_ns) as f64 / 1e9
+            ));
+        }
+        if let Some(end) = self.closed_at.filter(|&end| end < len) {
+            warnings.push(format!(
+                "ignored {} bytes that follow the trace's end",
+                len - end
+            ));
+        }
+        warnings
+    }
+}

@@ -1,0 +1,160 @@
+//! Finds the chunks in a stretch of a file, and finds its place again after damage.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result};
+use zstd::bulk::Decompressor;
+
+use super::chunk::{FRAME_LEN, Frame, Head, Kind, Payload, SYNC};
+
+const READ_AHEAD: usize = 256 << 10;
+
+/// The next stretch of the file: a chunk, or bytes that are none.
+pub struct Found {
+    pub bytes: Range<u64>,
+    /// `None` where not even the frame is sound.
+    frame: Option<Frame>,
+    pub intact: bool,
+}
+
+impl Found {
+    /// What it is to a reader. A damaged chunk of slices is as good as a dropped one: its frame
+    /// still tells what is missing.
+    pub fn head(&self) -> Option<Head> {
+        let head = self.frame?.head();
+        match (self.intact, head.kind) {
+            (true, _) => Some(head),
+            (false, Kind::SLICES) => Some(Head {
+                kind: Kind::DROPPED,
+                ..head
+            }),
+            (false, _) => None,
+        }
+    }
+
+    /// Damage that may have taken slices with it, and does not say how many.
+    pub fn is_unrecognisable(&self) -> bool {
+        self.frame.is_none()
+    }
+}
+
+pub struct Scanner<'a> {
+    file: &'a File,
+    rest: Range<u64>,
+    buffer: Vec<u8>,
+    buffer_at: u64,
+    zstd: Decompressor<'static>,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(file: &'a File, bytes: Range<u64>) -> Self {
+        Self {
+            file,
+            rest: bytes,
+            buffer: Vec::new(),
+            buffer_at: 0,
+            zstd: Decompressor::default(),
+        }
+    }
+
+    pub fn seek(&mut self, offset: u64) {
+        self.rest.start = offset;
+    }
+
+    pub fn find(&mut self) -> Result<Option<Found>> {
+        if self.rest.is_empty() {
+            return Ok(None);
+        }
+        let found = self.look().context("cannot read the trace")?;
+        self.rest.start = found.bytes.end;
+        Ok(Some(found))
+    }
+
+    /// The next chunk of one of these kinds.
+    pub fn next_of(&mut self, kinds: &[Kind]) -> Result<Option<Payload>> {
+        while let Some(found) = self.find()? {
+            if found.head().is_some_and(|head| kinds.contains(&head.kind)) {
+                return self.unpack(&found).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn unpack(&mut self, found: &Found) -> Result<Payload> {
+        let (frame, head) = found
+            .frame
+            .zip(found.head())
+            .context("the chunk is damaged")?;
+        if !found.intact {
+            return Ok(Payload {
+                head,
+                data: Vec::new(),
+            });
+        }
+        let stored = self.load(found.bytes.start + FRAME_LEN as u64, frame.stored_len())?;
+        frame.unpack(&self.buffer[stored], &mut self.zstd)
+    }
+
+    fn look(&mut self) -> io::Result<Found> {
+        let start = self.rest.start;
+        let Some(frame) = Frame::parse(self.read(start, FRAME_LEN)?) else {
+            let end = self.next_frame(start + 1, self.rest.end)?;
+            return Ok(Found {
+                bytes: start..end,
+                frame: None,
+                intact: false,
+            });
+        };
+        let stored_at = start + FRAME_LEN as u64;
+        let mut end = stored_at + frame.stored_len() as u64;
+        let intact = frame.matches(self.read(stored_at, frame.stored_len())?);
+        if !intact {
+            // Bytes may be missing from it, and then the next chunk starts early.
+            end = self.next_frame(stored_at, end.min(self.rest.end))?;
+        }
+        Ok(Found {
+            bytes: start..end,
+            frame: Some(frame),
+            intact,
+        })
+    }
+
+    /// Where the first sound frame from `at` on begins, or else `limit`.
+    fn next_frame(&mut self, mut at: u64, limit: u64) -> io::Result<u64> {
+        const STEP: usize = 4096;
+        while at < limit {
+            let bytes = self.read(at, STEP + FRAME_LEN)?;
+            let is_frame = |bytes: &[u8]| bytes.starts_with(&SYNC) && Frame::parse(bytes).is_some();
+            if let Some(place) = bytes.windows(FRAME_LEN).position(is_frame) {
+                return Ok(limit.min(at + place as u64));
+            }
+            at += STEP as u64;
+        }
+        Ok(limit)
+    }
+
+    /// Up to `len` bytes: fewer at the end of the stretch.
+    fn read(&mut self, at: u64, len: usize) -> io::Result<&[u8]> {
+        let place = self.load(at, len)?;
+        Ok(&self.buffer[place])
+    }
+
+    fn load(&mut self, at: u64, len: usize) -> io::Result<Range<usize>> {
+        let left = usize::try_from(self.rest.end.saturating_sub(at)).unwrap_or(usize::MAX);
+        let len = len.min(left);
+        let buffered = self.buffer_at..self.buffer_at + self.buffer.len() as u64;
+        if at < buffered.start || at + len as u64 > buffered.end {
+            // A merge jumps about, and reading far ahead would then be wasted.
+            let onward = (buffered.start..=buffered.end).contains(&at);
+            self.buffer
+                .resize(len.max(if onward { READ_AHEAD } else { 0 }).min(left), 0);
+            self.buffer_at = at;
+            self.file.read_exact_at(&mut self.buffer, at)?;
+        }
+        let start = (at - self.buffer_at) as usize;
+        Ok(start..start + len)
+    }
+}

@@ -1,0 +1,205 @@
+//! Builds traces for tests, with the totals that a kernel would have kept.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use super::{Chunk, Encoder, Ending, Trace, closing, opening};
+use crate::model::{
+    Cache, Counts, CpuPlace, End, EventInfo, HostInfo, Loss, Owner, ProcessId, Role, Setup, Slice,
+    SliceSink, Task, TaskKey, ThreadId, Totals,
+};
+
+/// When every synthetic trace starts.
+pub const START_NS: u64 = 1_000_000_000;
+
+/// Four CPUs: 0 and 1 share a core, 0 to 2 share the last-level cache, and 3 stands apart.
+pub fn setup() -> Setup {
+    let event = |name: &str, role| EventInfo {
+        name: name.into(),
+        description: format!("made-up {name}"),
+        role,
+        ..EventInfo::default()
+    };
+    let place = |cpu| CpuPlace {
+        cpu,
+        smt_siblings: if cpu < 2 { vec![0, 1] } else { vec![cpu] },
+        ..CpuPlace::default()
+    };
+    let cache = |cpus| Cache {
+        level: 3,
+        kind: "Unified".into(),
+        cpus,
+        ..Cache::default()
+    };
+    Setup {
+        host: HostInfo {
+            name: "example".into(),
+            cpu: "Example CPU".into(),
+            kernel: "6.1.0".into(),
+            arch: "x86_64".into(),
+            cpus: (0..4).map(place).collect(),
+            caches: vec![cache(vec![0, 1, 2]), cache(vec![3])],
+        },
+        events: vec![
+            event("llc-misses", Role::Misses("llc".into())),
+            event("instructions", Role::Instructions),
+        ],
+        hardirq_separated: true,
+        softirq_separated: true,
+        // The trace starts at 2026-01-01T12:00:00Z.
+        wall_offset_ns: 1_767_268_799_000_000_000,
+        ..Setup::default()
+    }
+}
+
+/// The only thread of process `id`, whose pid is 100 more, in a cgroup of its name.
+pub fn task(id: u32, name: &str) -> Arc<Task> {
+    Arc::new(Task {
+        key: TaskKey(id.into()),
+        process_id: ProcessId(id.into()),
+        thread_id: ThreadId(id.into()),
+        pid: Some(100 + id),
+        tid: Some(100 + id),
+        comm: name.into(),
+        process_comm: name.into(),
+        cgroup: format!("/{name}").as_str().into(),
+    })
+}
+
+pub fn counts(values: &[u64]) -> Counts {
+    let mut counts = Counts::default();
+    counts.0[..values.len()].copy_from_slice(values);
+    counts
+}
+
+pub fn open(bytes: &[u8]) -> anyhow::Result<Trace> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(bytes)?;
+    Trace::from_file(file)
+}
+
+pub struct Recording {
+    setup: Setup,
+    pub encoder: Encoder<Vec<Chunk>>,
+    pub totals: Totals,
+    pub ending: Ending,
+}
+
+impl Recording {
+    pub fn new(setup: Setup) -> Self {
+        let mut encoder = Encoder::new(&setup, Vec::new()).unwrap();
+        encoder.origin(START_NS).unwrap();
+        let totals = Totals {
+            start_ns: START_NS,
+            end_ns: START_NS,
+            ..Totals::default()
+        };
+        Self {
+            setup,
+            encoder,
+            totals,
+            ending: Ending::default(),
+        }
+    }
+
+    /// The slice that would come next on a CPU.
+    pub fn next(&self, cpu: u32, duration_ns: u64, values: &[u64]) -> Slice {
+        Slice {
+            cpu,
+            start_ns: self
+                .totals
+                .read_at_ns
+                .get(&cpu)
+                .copied()
+                .unwrap_or(START_NS),
+            duration_ns,
+            end: End::Blocked,
+            counts: counts(values),
+            ..Slice::default()
+        }
+    }
+
+    pub fn run(&mut self, cpu: u32, task: &Arc<Task>, duration_ns: u64, values: &[u64]) {
+        self.add(&self.next(cpu, duration_ns, values), Owner::Task(task));
+    }
+
+    pub fn idle(&mut self, cpu: u32, duration_ns: u64) {
+        let slice = Slice {
+            end: End::Preempted,
+            ..self.next(cpu, duration_ns, &[])
+        };
+        self.add(&slice, Owner::Idle);
+    }
+
+    /// A task's slice that is counted, and dropped.
+    pub fn lose(&mut self, cpu: u32, duration_ns: u64, values: &[u64]) {
+        let slice = self.next(cpu, duration_ns, values);
+        self.count(&slice, Owner::Task(&task(0, "")));
+        self.totals.lost.slices += 1;
+        let (start_ns, end_ns) = (slice.start_ns, slice.end_ns());
+        self.encoder.loss(&Loss {
+            cpu,
+            start_ns,
+            end_ns,
+            slices: 1,
+        });
+    }
+
+    pub fn add(&mut self, slice: &Slice, owner: Owner<'_>) {
+        self.count(slice, owner);
+        self.encoder.slice(slice, owner);
+    }
+
+    /// Adds to the totals alone.
+    pub fn count(&mut self, slice: &Slice, owner: Owner<'_>) {
+        let cpu = self.totals.cpus.entry(slice.cpu).or_default();
+        *match owner {
+            Owner::Task(_) => &mut cpu.tasks,
+            Owner::Idle => &mut cpu.idle,
+            Owner::Untracked => &mut cpu.unattributed,
+        } += &slice.usage();
+        *if slice.unmeasured {
+            &mut cpu.unmeasured_ns
+        } else {
+            &mut cpu.measured_ns
+        } += slice.duration_ns;
+        cpu.hardirq += &slice.hardirq;
+        cpu.softirq += &slice.softirq;
+        for part in [&slice.counts, &slice.hardirq, &slice.softirq] {
+            cpu.raw += part;
+        }
+        if slice.uncertain {
+            cpu.uncertain += &slice.counts;
+            self.totals.lost.switches += 1;
+        }
+        self.totals.read_at_ns.insert(slice.cpu, slice.end_ns());
+        self.totals.end_ns = self.totals.end_ns.max(slice.end_ns());
+    }
+
+    pub fn checkpoint(&mut self) {
+        self.encoder.checkpoint(&self.totals, |_| ()).unwrap();
+    }
+
+    /// A whole trace around these chunks.
+    pub fn wrap(&self, chunks: &[Chunk]) -> Vec<u8> {
+        let mut bytes = opening(&self.setup).unwrap().to_vec();
+        chunks.iter().for_each(|chunk| bytes.extend(&chunk.bytes));
+        bytes.extend(closing(&self.setup, &self.ending).unwrap());
+        bytes
+    }
+
+    /// Takes a last checkpoint, and gives the chunks.
+    pub fn chunks(&mut self) -> Vec<Chunk> {
+        self.checkpoint();
+        std::mem::take(self.encoder.sink())
+    }
+
+    pub fn bytes(mut self) -> Vec<u8> {
+        let chunks = self.chunks();
+        self.wrap(&chunks)
+    }
+
+    pub fn trace(self) -> Trace {
+        open(&self.bytes()).unwrap()
+    }
+}

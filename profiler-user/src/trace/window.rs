@@ -1,0 +1,149 @@
+//! A stretch of a trace from one checkpoint to another, and the reading of it.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+
+use super::chunk::Kind;
+use super::merge::{Cursor, Merge};
+use super::reader::{Trace, parse};
+use super::slices::{Decoding, Record, Slices};
+use crate::model::{SliceSink, Totals};
+
+const SLICE_KINDS: &[Kind] = &[Kind::SLICES, Kind::DROPPED];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    /// Places in `Trace::marks`.
+    first: usize,
+    last: usize,
+    /// CLOCK_MONOTONIC.
+    pub start_ns: u64,
+    pub end_ns: u64,
+}
+
+/// What the file lacks of a window, beyond what the kernel dropped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Missing {
+    /// In chunks that were damaged, or dropped on their way from the daemon.
+    pub slices: u64,
+    /// Damage that may have held any number of slices.
+    pub unrecognisable_bytes: u64,
+}
+
+/// A window's slices and losses, by start time.
+pub struct InTimeOrder<'a>(Merge<'a, Slices>);
+
+impl InTimeOrder<'_> {
+    pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
+        Ok(self.0.advance()?.map(Slices::record))
+    }
+}
+
+impl Trace {
+    pub fn whole(&self) -> Window {
+        self.between(0, self.marks.len() - 1)
+    }
+
+    /// The window whose ends are nearest to these times. It is never empty.
+    pub fn window(&self, from_ns: Option<u64>, to_ns: Option<u64>) -> Window {
+        let whole = self.whole();
+        let first = from_ns.map_or(0, |ns| self.nearest(ns)).min(whole.last - 1);
+        let last = to_ns.map_or(whole.last, |ns| self.nearest(ns));
+        self.between(first, last.max(first + 1))
+    }
+
+    /// Cuts a window at the checkpoints nearest to each multiple of `every_ns`.
+    pub fn split(&self, window: Window, every_ns: u64) -> impl Iterator<Item = Window> {
+        let every_ns = every_ns.max(1);
+        let mut first = window.first;
+        let mut due_ns = window.start_ns;
+        std::iter::from_fn(move || {
+            if first == window.last {
+                return None;
+            }
+            let behind_ns = self.marks[first].time_ns.saturating_sub(due_ns);
+            due_ns = due_ns.saturating_add(behind_ns - behind_ns % every_ns);
+            due_ns = due_ns.saturating_add(every_ns);
+            let last = self.nearest(due_ns).clamp(first + 1, window.last);
+            Some(self.between(std::mem::replace(&mut first, last), last))
+        })
+    }
+
+    /// The kernel's totals, which no loss of slices touches.
+    pub fn totals(&self, window: &Window) -> Result<Totals> {
+        Ok(self
+            .checkpoint(window.last)?
+            .since(&self.checkpoint(window.first)?))
+    }
+
+    /// Feeds a sink in the order of the file, which is faster than time order.
+    pub fn replay(&self, window: &Window, sink: &mut impl SliceSink) -> Result<()> {
+        let mut decoding = Decoding::new(self.setup().events.len());
+        let mut scanner = self.scanner(self.bytes_of(window));
+        while let Some(payload) = scanner.next_of(SLICE_KINDS)? {
+            let mut slices = Slices::open(payload, &mut decoding)?;
+            while slices.advance()?.is_some() {
+                match slices.record() {
+                    Record::Slice(slice, owner) => sink.slice(slice, owner),
+                    Record::Loss(loss) => sink.loss(loss),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn in_time_order(&self, window: &Window) -> InTimeOrder<'_> {
+        let decoding = Decoding::new(self.setup().events.len());
+        InTimeOrder(Merge::new(
+            self,
+            self.bytes_of(window),
+            SLICE_KINDS,
+            decoding,
+        ))
+    }
+
+    pub fn missing(&self, window: &Window) -> Result<Missing> {
+        let mut missing = Missing::default();
+        let mut scanner = self.scanner(self.bytes_of(window));
+        while let Some(found) = scanner.find()? {
+            if found.is_unrecognisable() {
+                missing.unrecognisable_bytes += found.bytes.end - found.bytes.start;
+            } else if let Some(head) = found.head().filter(|head| head.kind == Kind::DROPPED) {
+                missing.slices += u64::from(head.records);
+            }
+        }
+        Ok(missing)
+    }
+
+    fn bytes_of(&self, window: &Window) -> Range<u64> {
+        self.marks[window.first].offset..self.marks[window.last].offset
+    }
+
+    fn between(&self, first: usize, last: usize) -> Window {
+        let (start_ns, end_ns) = (self.marks[first].time_ns, self.marks[last].time_ns);
+        Window {
+            first,
+            last,
+            start_ns,
+            end_ns,
+        }
+    }
+
+    fn nearest(&self, time_ns: u64) -> usize {
+        let next = self.marks.partition_point(|mark| mark.time_ns < time_ns);
+        let around = [next.saturating_sub(1), next.min(self.marks.len() - 1)];
+        let [before, after] = around.map(|place| self.marks[place].time_ns.abs_diff(time_ns));
+        around[usize::from(after <= before)]
+    }
+
+    fn checkpoint(&self, place: usize) -> Result<Totals> {
+        let mut scanner = self.scanner(self.marks[place].offset..self.all_bytes().end);
+        let payload = scanner.next_of(&[Kind::CHECKPOINT])?;
+        parse(
+            &payload
+                .context("the trace changed while it was being read")?
+                .data,
+        )
+    }
+}
