@@ -1,1 +1,127 @@
-//! events
+//! From event names to open counters.
+//!
+//! `syntax` splits what the user typed; `resolve` turns each name into an [`Event`], with an
+//! encoding for each PMU and a description of what it really counts; `group` opens them on a CPU.
+//! A name that is wrong everywhere is a [`WrongCall`]. One that cannot be counted here is a
+//! [`Problem`](crate::host::Problem), with the event's name as its context.
+
+mod defaults;
+mod event;
+mod generic;
+mod group;
+mod health;
+mod portable;
+mod resolve;
+mod software;
+mod suggest;
+mod syntax;
+pub mod sys;
+mod terms;
+mod tracepoint;
+
+use anyhow::Result;
+
+pub use event::Event;
+pub use group::{CounterGroup, Stall, open_timer};
+pub use health::explain_refusal;
+
+use crate::host::Host;
+use crate::model::{EventInfo, MAX_EVENTS, WrongCall};
+use resolve::{Purpose, Resolver};
+
+/// The events of one run, in the order of their columns.
+#[derive(Clone, Debug)]
+pub struct EventSet {
+    host: Host,
+    events: Vec<Event>,
+    warnings: Vec<String>,
+}
+
+/// Resolves the values of `-e` for counting on `cpus`, which need not be online. With no values,
+/// chooses the best set that this machine can count.
+pub fn select(host: &Host, specs: &[String], cpus: &[u32]) -> Result<EventSet> {
+    let resolver = Resolver::new(host, cpus, Purpose::Counting);
+    let (events, mut warnings) = match specs {
+        [] => defaults::choose(&resolver, health::fit)?,
+        _ => named(&resolver, specs)?,
+    };
+    warnings.extend(events.iter().filter_map(Event::warning));
+    Ok(EventSet {
+        host: host.clone(),
+        events,
+        warnings,
+    })
+}
+
+/// Resolves one event for sampling, where `:p` is allowed and `:u` also applies to clocks.
+pub fn resolve_one(host: &Host, spec: &str, cpus: &[u32]) -> Result<Event> {
+    Resolver::new(host, cpus, Purpose::Sampling).one(spec)
+}
+
+fn named(resolver: &Resolver, values: &[String]) -> Result<(Vec<Event>, Vec<String>)> {
+    let mut specs = Vec::new();
+    for value in values {
+        specs.extend(syntax::parse(value)?);
+    }
+    let (mut events, mut warnings) = (Vec::<Event>::new(), Vec::new());
+    // A wrong call is reported first, as it would be on any machine.
+    let mut failures = Vec::new();
+    for spec in &specs {
+        let found = match resolver.resolve(spec) {
+            Err(error) if error.is::<WrongCall>() => return Err(error),
+            Err(error) => {
+                failures.push(error);
+                continue;
+            }
+            Ok(found) => found,
+        };
+        for event in found {
+            let name = event.name();
+            match events
+                .iter()
+                .find(|earlier| earlier.name().eq_ignore_ascii_case(name))
+            {
+                None => events.push(event),
+                Some(earlier) if earlier.counts_the_same_as(&event) => {
+                    warnings.push(format!(
+                        "`{name}` was given more than once, and is counted once"
+                    ));
+                }
+                Some(_) => {
+                    return Err(WrongCall(format!(
+                        "two different events are called `{name}`. Give each its own name="
+                    ))
+                    .into());
+                }
+            }
+        }
+    }
+    let count = events.len() + failures.len();
+    if count > MAX_EVENTS {
+        return Err(WrongCall(format!(
+            "{count} events were asked for, and one run counts at most {MAX_EVENTS}. Count the rest in another run"
+        ))
+        .into());
+    }
+    warnings.dedup();
+    failures
+        .into_iter()
+        .next()
+        .map_or(Ok((events, warnings)), Err)
+}
+
+impl EventSet {
+    pub fn infos(&self) -> Vec<EventInfo> {
+        self.events.iter().map(Event::info).collect()
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Opens one pinned, enabled group on `cpu`, and makes sure that it runs.
+    pub fn open(&self, cpu: u32) -> Result<CounterGroup> {
+        CounterGroup::open(&self.events, cpu)
+            .map_err(|failure| health::explain(&self.host, &self.events, cpu, failure))
+    }
+}

@@ -1,1 +1,116 @@
-//! host
+//! What this machine is: CPUs, PMUs, cgroups, interrupts, privileges and the kernel's types.
+//!
+//! Everything is read from `/sys` and `/proc` under one root, when asked for, so that hotplug is
+//! seen and tests can supply a tree of their own.
+
+mod btf;
+mod cgroups;
+mod cpus;
+#[cfg(test)]
+pub mod fake;
+mod irqs;
+mod kernel;
+mod limits;
+mod mounts;
+mod pmu;
+mod privilege;
+mod processor;
+mod tracefs;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::time::{ClockId, clock_gettime};
+
+pub use btf::Btf;
+pub use cgroups::Cgroups;
+pub use cpus::{format_cpu_list, parse_cpu_list};
+pub use limits::{SavedLimits, raise_limits};
+pub use pmu::{Field, Pmu, PmuKind};
+pub use processor::Processor;
+pub use tracefs::Tracefs;
+
+use crate::model::{HostInfo, Text};
+
+/// Why something does not work here, and what to do. Errors and `doctor` show the same ones.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}. {remedy}")]
+pub struct Problem {
+    /// A clause, without a full stop.
+    pub cause: String,
+    /// A sentence, without a full stop.
+    pub remedy: String,
+}
+
+impl Problem {
+    pub fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self {
+            cause: cause.into(),
+            remedy: remedy.into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    root: Arc<Path>,
+}
+
+impl Host {
+    pub fn live() -> Self {
+        Self::under(Path::new("/"))
+    }
+
+    /// The machine described by `root/sys` and `root/proc`.
+    pub fn under(root: &Path) -> Self {
+        Self { root: root.into() }
+    }
+
+    pub fn info(&self) -> HostInfo {
+        let text = |value: String| Text::from(value.as_str());
+        HostInfo {
+            name: text(self.read("/proc/sys/kernel/hostname").unwrap_or_default()),
+            cpu: text(self.cpu_name()),
+            kernel: text(self.kernel_release()),
+            arch: std::env::consts::ARCH.to_owned(),
+            cpus: self.cpu_places(),
+            caches: self.caches(),
+        }
+    }
+
+    fn path(&self, absolute: impl AsRef<Path>) -> PathBuf {
+        let absolute = absolute.as_ref();
+        self.root
+            .join(absolute.strip_prefix("/").unwrap_or(absolute))
+    }
+
+    /// A small text file, trimmed. Most such files are optional, so failure is absence.
+    fn read(&self, path: &str) -> Option<String> {
+        let bytes = fs::read(self.path(path)).ok()?;
+        Some(String::from_utf8_lossy(&bytes).trim().to_owned())
+    }
+
+    fn number<T: std::str::FromStr>(&self, path: &str) -> Option<T> {
+        self.read(path)?.parse().ok()
+    }
+
+    /// The sorted names in a directory.
+    fn list(&self, path: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(path))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut names: Vec<_> = entries
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect();
+        names.sort();
+        names
+    }
+}
+
+/// CLOCK_MONOTONIC, the clock of the BPF programs.
+pub fn monotonic_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}

@@ -1,0 +1,97 @@
+//! One resolved event.
+
+use super::sys::{self, perf_event_attr};
+use crate::host::Host;
+use crate::model::{Encoding, EventInfo, Role, Scope};
+
+/// What a name means on one PMU.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Meaning {
+    pub kind: u32,
+    pub config: [u64; 3],
+    pub vendor_event: Option<String>,
+    pub description: String,
+    pub stand_in: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub(super) host: Host,
+    /// Has at least one encoding.
+    pub(super) info: EventInfo,
+    /// It takes one of a core PMU's counters.
+    pub(super) is_hardware: bool,
+    pub(super) precise: Option<u8>,
+    /// Something that the user should know before trusting its counts.
+    pub(super) caveat: Option<String>,
+}
+
+impl Event {
+    pub fn name(&self) -> &str {
+        &self.info.name
+    }
+
+    pub fn info(&self) -> EventInfo {
+        self.info.clone()
+    }
+
+    /// Whether it is counted by a core's PMU.
+    pub fn is_hardware(&self) -> bool {
+        self.is_hardware
+    }
+
+    /// The `precise_ip` that `:p`, `:pp` or `:ppp` asked for.
+    pub fn precise(&self) -> Option<u8> {
+        self.precise
+    }
+
+    /// Its type, configs and privilege levels on `cpu`, with everything else zero.
+    ///
+    /// `exclude_guest` stays clear: a vCPU thread's time includes its guest's, so its counts do.
+    pub fn attr(&self, cpu: u32) -> perf_event_attr {
+        let encoding = self.encoding(cpu);
+        let mut attr = sys::attr(encoding.kind, encoding.config[0]);
+        attr.__bindgen_anon_3.config1 = encoding.config[1];
+        attr.__bindgen_anon_4.config2 = encoding.config[2];
+        attr.set_exclude_user((self.info.scope == Scope::Kernel).into());
+        attr.set_exclude_kernel((self.info.scope == Scope::User).into());
+        attr.set_exclude_hv((self.info.scope != Scope::All).into());
+        attr.set_precise_ip(self.precise.unwrap_or(0).into());
+        attr
+    }
+
+    /// Each encoding names its PMU, so the kernel refuses one on the wrong type of core.
+    pub fn encoding(&self, cpu: u32) -> &Encoding {
+        let encodings = &self.info.encodings;
+        let is_hybrid = encodings.len() > 1;
+        let listed = encodings
+            .iter()
+            .find(|encoding| !is_hybrid || encoding.cpus.contains(&cpu));
+        // A hybrid's PMUs do not list the CPUs that were offline when the event was resolved.
+        let since_plugged = || {
+            let pmu = self
+                .host
+                .core_pmus()
+                .into_iter()
+                .find(|pmu| pmu.covers(cpu))?;
+            encodings.iter().find(|encoding| encoding.pmu == pmu.name)
+        };
+        listed.or_else(since_plugged).unwrap_or(&encodings[0])
+    }
+
+    pub(super) fn counts_the_same_as(&self, other: &Self) -> bool {
+        self.info.scope == other.info.scope && self.info.encodings == other.info.encodings
+    }
+
+    pub(super) fn warning(&self) -> Option<String> {
+        let EventInfo {
+            name,
+            description,
+            stand_in,
+            ..
+        } = &self.info;
+        let stand_in = stand_in.then(|| format!("`{name}` on this CPU: {description}"));
+        self.caveat.clone().or(stand_in)
+    }
+}

@@ -1,0 +1,159 @@
+//! One CPU's counters: a pinned group, which counts all the time or not at all.
+//!
+//! The kernel never multiplexes a pinned group. When it cannot keep one on the PMU it stops it
+//! for good, and then only the leader says so: its siblings read as if nothing had happened.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use anyhow::Result;
+use perf_event_open_sys::bindings as perf;
+
+use super::event::Event;
+use super::{health, sys};
+use crate::host::{Host, monotonic_ns};
+
+/// How far the leader's clock may fall behind ours unquestioned: two ticks of the slowest clock.
+const CLOCK_SLACK_NS: u64 = 20_000_000;
+
+#[derive(Debug)]
+pub struct CounterGroup {
+    /// The leader is first.
+    fds: Vec<OwnedFd>,
+    last: Reading,
+}
+
+/// Why a group no longer counts. It will not start again: open a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Stall {
+    #[error("another tool or the NMI watchdog took the PMU's counters")]
+    Evicted,
+    #[error("the counters stopped, as they do when a CPU goes offline or the machine is suspended")]
+    Stopped,
+    #[error("the counters were off the PMU for part of the time")]
+    Interrupted,
+    #[error("the counters cannot be read: {0}")]
+    Unreadable(rustix::io::Errno),
+}
+
+/// Why a group did not start.
+#[derive(Debug)]
+pub(super) enum Failure {
+    /// The kernel refused the event at this index.
+    Refused(usize, io::Error),
+    Stalled(Stall),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Reading {
+    pub count: u64,
+    enabled_ns: u64,
+    running_ns: u64,
+    at_ns: u64,
+}
+
+impl CounterGroup {
+    pub(super) fn open(events: &[Event], cpu: u32) -> Result<Self, Failure> {
+        let mut fds: Vec<OwnedFd> = Vec::new();
+        for (index, event) in events.iter().enumerate() {
+            let mut attr = event.attr(cpu);
+            // Siblings run whenever their leader does, so all start at one instant.
+            attr.set_pinned((index == 0).into());
+            attr.set_disabled((index == 0).into());
+            let fd = open_counter(attr, -1, cpu as i32, fds.first().map(AsFd::as_fd));
+            fds.push(fd.map_err(|error| Failure::Refused(index, error))?);
+        }
+        let leader = fds[0].as_fd();
+        sys::enable(leader).map_err(|error| Failure::Refused(0, error))?;
+        let last = read(leader).map_err(Failure::Stalled)?;
+        let mut group = Self { fds, last };
+        group.check().map_err(Failure::Stalled)?;
+        Ok(group)
+    }
+
+    /// In the order of the events.
+    pub fn fds(&self) -> Vec<BorrowedFd<'_>> {
+        self.fds.iter().map(AsFd::as_fd).collect()
+    }
+
+    /// Whether the group has counted ever since the last check. This interrupts its CPU.
+    pub fn check(&mut self) -> Result<(), Stall> {
+        let leader = self.fds[0].as_fd();
+        let now = read(leader)?;
+        let last = std::mem::replace(&mut self.last, now);
+        judge(last, now, || read(leader))
+    }
+}
+
+fn judge(
+    last: Reading,
+    now: Reading,
+    again: impl FnOnce() -> Result<Reading, Stall>,
+) -> Result<(), Stall> {
+    let enabled = now.enabled_ns.saturating_sub(last.enabled_ns);
+    let running = now.running_ns.saturating_sub(last.running_ns);
+    if running < enabled {
+        return Err(Stall::Interrupted);
+    }
+    // The two clocks drift apart in virtual machines, so falling behind is only a suspicion.
+    let is_behind = enabled + CLOCK_SLACK_NS < now.at_ns.saturating_sub(last.at_ns);
+    if is_behind && again()?.enabled_ns == now.enabled_ns {
+        return Err(Stall::Stopped);
+    }
+    Ok(())
+}
+
+/// Opens an event that [`read`] can read.
+pub(super) fn open_counter(
+    mut attr: sys::perf_event_attr,
+    pid: i32,
+    cpu: i32,
+    leader: Option<BorrowedFd>,
+) -> io::Result<OwnedFd> {
+    attr.read_format =
+        (perf::PERF_FORMAT_TOTAL_TIME_ENABLED | perf::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
+    sys::perf_event_open(&attr, pid, cpu, leader, 0).or_else(|error| {
+        if error.raw_os_error() != Some(libc::EOPNOTSUPP) {
+            return Err(error);
+        }
+        // Some PMUs cannot count in guests at all (Apple's, or one lent to a guest), and want
+        // that acknowledged.
+        attr.set_exclude_guest(1);
+        sys::perf_event_open(&attr, pid, cpu, leader, 0).map_err(|_| error)
+    })
+}
+
+pub(super) fn read(event: BorrowedFd) -> Result<Reading, Stall> {
+    let mut words = [[0; 8]; 3];
+    // A pinned event that lost its place reads as an empty file.
+    if rustix::io::read(event, words.as_flattened_mut()).map_err(Stall::Unreadable)? == 0 {
+        return Err(Stall::Evicted);
+    }
+    let [count, enabled_ns, running_ns] = words.map(u64::from_ne_bytes);
+    Ok(Reading {
+        count,
+        enabled_ns,
+        running_ns,
+        at_ns: monotonic_ns(),
+    })
+}
+
+/// Runs a perf_event program on `cpu` every `period_ns`, until the descriptor is closed.
+pub fn open_timer(cpu: u32, period_ns: u64, bpf_program: BorrowedFd) -> Result<OwnedFd> {
+    let mut attr = sys::attr(
+        perf::PERF_TYPE_SOFTWARE,
+        perf::PERF_COUNT_SW_CPU_CLOCK.into(),
+    );
+    attr.__bindgen_anon_1.sample_period = period_ns;
+    attr.set_disabled(1);
+    let open = || {
+        let timer = sys::perf_event_open(&attr, -1, cpu as i32, None, 0)?;
+        sys::set_bpf(timer.as_fd(), bpf_program)?;
+        sys::enable(timer.as_fd())?;
+        Ok(timer)
+    };
+    open().map_err(|error| {
+        anyhow::Error::new(health::explain_errno(&Host::live(), cpu, &error))
+            .context(format!("cannot start the timer on CPU {cpu}"))
+    })
+}

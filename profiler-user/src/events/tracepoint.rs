@@ -1,0 +1,82 @@
+//! Tracepoints as counting events.
+
+use anyhow::Result;
+use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
+
+use super::event::Meaning;
+use super::suggest::did_you_mean;
+use crate::host::Tracefs;
+use crate::model::WrongCall;
+
+/// The name and meaning of each tracepoint that matches, in any letter case, with `*` and `?`.
+pub(super) fn find(tracefs: &Tracefs, system: &str, event: &str) -> Result<Vec<(String, Meaning)>> {
+    let mut found = Vec::new();
+    for known_system in tracefs
+        .systems()
+        .iter()
+        .filter(|known| matches(system, known))
+    {
+        for known_event in tracefs
+            .events(known_system)
+            .iter()
+            .filter(|known| matches(event, known))
+        {
+            let name = format!("{known_system}:{known_event}");
+            let meaning = Meaning {
+                kind: PERF_TYPE_TRACEPOINT,
+                config: [tracefs.id(known_system, known_event)?, 0, 0],
+                description: describe(&name),
+                ..Meaning::default()
+            };
+            found.push((name, meaning));
+        }
+    }
+    if found.is_empty() {
+        let typed = format!("{system}:{event}");
+        let hint = did_you_mean(&typed, names(tracefs));
+        return Err(WrongCall(format!("this kernel has no tracepoint `{typed}`. {hint}`cacheslice list tracepoint` shows them all")).into());
+    }
+    Ok(found)
+}
+
+pub fn names(tracefs: &Tracefs) -> Vec<String> {
+    let of_system = |system: String| {
+        tracefs
+            .events(&system)
+            .into_iter()
+            .map(move |event| format!("{system}:{event}"))
+    };
+    tracefs.systems().into_iter().flat_map(of_system).collect()
+}
+
+pub fn describe(name: &str) -> String {
+    match name {
+        "sched:sched_switch" => {
+            "Context switches. Each lands on the incoming task, not on the one \
+            that left; a row's `switches` is the exact count of its own"
+                .to_owned()
+        }
+        // These add an argument to the counter, with the kernel's __perf_count.
+        _ if name.starts_with("sched:sched_stat_") => {
+            format!("The nanoseconds that the tracepoint {name} reports, not its hits")
+        }
+        _ => format!("Hits of the tracepoint {name}"),
+    }
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    let (pattern, name) = (pattern.as_bytes(), name.as_bytes());
+    let (mut p, mut n, mut star) = (0, 0, None);
+    while n < name.len() {
+        match (pattern.get(p), star) {
+            (Some(b'*'), _) => (p, star) = (p + 1, Some((p + 1, n))),
+            (Some(&c), _) if c == b'?' || c.eq_ignore_ascii_case(&name[n]) => {
+                (p, n) = (p + 1, n + 1)
+            }
+            // Let the last star take one more character.
+            (_, Some((after, from))) => (p, n, star) = (after, from + 1, Some((after, from + 1))),
+            (_, None) => return false,
+        }
+    }
+    pattern[p..].iter().all(|&c| c == b'*')
+}

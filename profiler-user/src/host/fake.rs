@@ -1,0 +1,1 @@
+//! Made-up `/sys` and `/proc` trees, for tests.

@@ -1,0 +1,87 @@
+//! Interrupt lines, and interrupts that no tracepoint sees.
+
+use std::collections::BTreeMap;
+
+use super::{Host, Processor};
+use crate::model::Text;
+
+impl Host {
+    /// The handlers of each line that has any, such as `virtio0-input.0`, without its number.
+    pub fn irq_names(&self) -> BTreeMap<u32, Text> {
+        // /proc/interrupts has a column per CPU and no delimiter before the names, so it is the
+        // second choice.
+        let mut names: BTreeMap<_, _> = (self.list("/sys/kernel/irq").iter())
+            .filter_map(|irq| {
+                let actions = self.read(&format!("/sys/kernel/irq/{irq}/actions"))?;
+                Some((irq.parse().ok()?, Text::from(actions.as_str())))
+            })
+            .collect();
+        if names.is_empty() {
+            let table = self.read("/proc/interrupts").unwrap_or_default();
+            names.extend(table.lines().filter_map(|line| {
+                let (irq, rest) = line.split_once(':')?;
+                let handlers = rest.rsplit("  ").next()?.trim().replace(", ", ",");
+                Some((irq.trim().parse().ok()?, Text::from(handlers.as_str())))
+            }));
+        }
+        names.retain(|_, name| !matches!(name.raw(), "" | "(null)"));
+        names
+    }
+
+    /// Lines whose handlers run as arm64 pseudo-NMIs, and so can interrupt another handler.
+    pub fn nmi_irqs(&self) -> Vec<u32> {
+        if !matches!(self.processor(), Processor::Arm { .. }) || !self.has_pseudo_nmi() {
+            return Vec::new();
+        }
+        let names = self.irq_names();
+        let lines = |wanted: &'static str| {
+            names
+                .iter()
+                .filter(move |(_, name)| name.raw() == wanted)
+                .map(|(irq, _)| *irq)
+        };
+        // The IPIs take consecutive lines. From 6.7 the last two of the eight (backtrace and
+        // kgdb) are NMIs, and from 6.11 so is the forced stop, in the fourth place.
+        let version = self.kernel_version().unwrap_or_default();
+        let is_nmi =
+            |place: usize| (version >= (6, 7) && place >= 6) || (version >= (6, 11) && place == 3);
+        let ipis = lines("IPI")
+            .enumerate()
+            .filter(|(place, _)| is_nmi(place % 8))
+            .map(|(_, irq)| irq);
+        ipis.chain(lines("arm-pmu")).collect()
+    }
+
+    fn has_pseudo_nmi(&self) -> bool {
+        let line = self
+            .read("/proc/cmdline")
+            .unwrap_or_default()
+            .replace('-', "_");
+        let mut values = line
+            .split(' ')
+            .filter_map(|word| word.strip_prefix("irqchip.gicv3_pseudo_nmi="));
+        values
+            .next_back()
+            .is_some_and(|value| value.starts_with(['1', 'y', 'Y']) || value == "on")
+    }
+
+    /// Warnings about frequent interrupts that have no tracepoint on this machine.
+    pub fn interrupt_blind_spots(&self) -> Vec<String> {
+        // On arm64 these arrive through ordinary lines.
+        if matches!(self.processor(), Processor::Arm { .. }) {
+            return Vec::new();
+        }
+        let spot = match self.hypervisor().as_deref() {
+            Some("Hyper-V") => {
+                "Hyper-V's timer and VMBus interrupts have no tracepoints, so the work of their \
+                 handlers, which can include the timer tick, stays with the interrupted task"
+            }
+            Some("Xen") => {
+                "Xen's event-channel callback has no tracepoint, so its dispatch work stays with \
+                 the interrupted task; the handlers that it calls are separated"
+            }
+            _ => return Vec::new(),
+        };
+        vec![spot.to_owned()]
+    }
+}

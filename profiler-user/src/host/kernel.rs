@@ -1,0 +1,52 @@
+//! The kernel's version and settings.
+
+use super::{Host, Problem};
+
+/// The oldest kernel that can run a raw tracepoint program on a chosen CPU.
+const OLDEST: (u32, u32) = (5, 10);
+
+impl Host {
+    pub fn kernel_release(&self) -> String {
+        self.read("/proc/sys/kernel/osrelease").unwrap_or_default()
+    }
+
+    /// Major and minor.
+    pub fn kernel_version(&self) -> Option<(u32, u32)> {
+        let release = self.kernel_release();
+        let mut numbers = release
+            .split(|c: char| !c.is_ascii_digit())
+            .map(|part| part.parse().ok());
+        Some((numbers.next()??, numbers.next()??))
+    }
+
+    pub fn kernel_problem(&self) -> Option<Problem> {
+        let (major, minor) = self.kernel_version().filter(|version| *version < OLDEST)?;
+        Some(Problem::new(
+            format!("Linux {major}.{minor} is too old"),
+            format!("Boot Linux {}.{} or later", OLDEST.0, OLDEST.1),
+        ))
+    }
+
+    pub fn is_preempt_rt(&self) -> bool {
+        self.number("/sys/kernel/realtime") == Some(1)
+            || self
+                .read("/proc/sys/kernel/version")
+                .is_some_and(|version| version.contains("PREEMPT_RT"))
+    }
+
+    /// `None` on a kernel without perf events.
+    pub fn perf_event_paranoid(&self) -> Option<i32> {
+        self.number("/proc/sys/kernel/perf_event_paranoid")
+    }
+
+    /// `none`, `integrity` or `confidentiality`, where the kernel says.
+    pub fn lockdown(&self) -> Option<String> {
+        let modes = self.read("/sys/kernel/security/lockdown")?;
+        Some(modes.split_once('[')?.1.split_once(']')?.0.to_owned())
+    }
+
+    /// Whether the hard-lockup detector is on. Where there is a PMU, it holds one counter.
+    pub fn has_nmi_watchdog(&self) -> bool {
+        self.number("/proc/sys/kernel/nmi_watchdog") == Some(1)
+    }
+}

@@ -1,0 +1,69 @@
+//! The limits on open files and locked memory.
+
+use anyhow::Result;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::Problem;
+
+/// Room for the standard streams, outputs, sockets, and files that are read in passing.
+const SPARE_FDS: u64 = 64;
+
+/// The limits that this process started with.
+#[derive(Clone, Copy, Debug)]
+pub struct SavedLimits {
+    files: Rlimit,
+    locked: Rlimit,
+}
+
+impl SavedLimits {
+    /// Gives a command the limits it would have had without us. Makes only system calls, so it
+    /// is safe between fork and exec.
+    pub fn restore(&self) {
+        // Lowering a limit cannot fail.
+        let _ = setrlimit(Resource::Nofile, self.files);
+        let _ = setrlimit(Resource::Memlock, self.locked);
+    }
+}
+
+/// Makes room for `fds_needed` descriptors, and for as much locked memory as is allowed.
+///
+/// Only kernels before 5.11 charge BPF maps to locked memory, so a low limit is no error until
+/// they refuse one. However often this is called, it returns the limits from before the first call.
+pub fn raise_limits(fds_needed: u64) -> Result<SavedLimits> {
+    static ORIGINAL: std::sync::OnceLock<SavedLimits> = std::sync::OnceLock::new();
+    let saved = *ORIGINAL.get_or_init(|| SavedLimits {
+        files: getrlimit(Resource::Nofile),
+        locked: getrlimit(Resource::Memlock),
+    });
+    if setrlimit(Resource::Memlock, both(None)).is_err() {
+        let _ = setrlimit(
+            Resource::Memlock,
+            both(getrlimit(Resource::Memlock).maximum),
+        );
+    }
+    let required = fds_needed.saturating_add(SPARE_FDS);
+    let hard = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+    if setrlimit(Resource::Nofile, both(Some(hard.max(required)))).is_err() && hard < required {
+        return Err(Problem::new(
+            format!("this run needs {required} open files, and the hard limit is {hard}"),
+            format!(
+                "Raise it with `ulimit -n {required}` as root (LimitNOFILE={required} in a systemd \
+                 unit), or count fewer events or CPUs"
+            ),
+        )
+        .into());
+    }
+    Ok(saved)
+}
+
+/// The limit on locked memory in bytes, if there is one.
+pub(super) fn locked_memory_limit() -> Option<u64> {
+    getrlimit(Resource::Memlock).current
+}
+
+fn both(limit: Option<u64>) -> Rlimit {
+    Rlimit {
+        current: limit,
+        maximum: limit,
+    }
+}
