@@ -1,1 +1,34 @@
-//! Test support.
+//! The harness for tests that run the `cacheslice` binary against a real kernel.
+//!
+//! ```ignore
+//! Test::bpf("a_known_count_is_exact", || {
+//!     let summary = stat(&format!("-e {MARK}")).workload("steps marks=1000").succeed()?.summary();
+//!     assert_eq!(summary.count("command/counts", MARK), 1000);
+//!     summary.assert_conserved();
+//!     Ok(())
+//! })
+//! .also_in_guests()
+//! ```
+
+pub mod guest;
+mod harness;
+pub mod machine;
+mod process;
+mod programs;
+mod summary;
+pub mod sys;
+
+pub use guest::Guest;
+pub use harness::{Need, Skip, Test, run_tests};
+pub use process::{Output, Run, Running, eventually};
+pub use programs::{
+    WORKLOAD, binary, cacheslice, cacheslice_unprivileged, pprof, python, stat, workload,
+};
+pub use summary::{Summary, count};
+
+/// Counts the calls of [`sys::mark`], a system call that next to nothing else makes.
+pub const MARK: &str = "syscalls:sys_enter_sched_rr_get_interval";
+/// Happens once for each loopback datagram, always in softirq.
+pub const SOFTIRQ_ONLY: &str = "net:netif_receive_skb";
+/// Happens at every timer tick, and never in task context unless the kernel is PREEMPT_RT.
+pub const INTERRUPT_ONLY: &str = "timer:hrtimer_expire_entry";

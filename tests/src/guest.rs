@@ -1,0 +1,96 @@
+//! The emulated machines that `cargo xtask test` boots, and their first process.
+
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+
+use crate::sys;
+
+/// The argument that makes the test binary a guest's init.
+pub const INIT: &str = "guest-init";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guest {
+    /// x86-64 Linux 5.10, with 2 CPUs.
+    Oldest,
+    /// x86-64 Linux 6.1 PREEMPT_RT, with 2 CPUs.
+    Realtime,
+    /// arm64 Linux 6.1, with 2 CPUs and a PMU that counts only cycles.
+    Arm,
+    /// arm64 Linux 6.12, with 1 CPU and a PMU that counts instructions exactly. Its clock advances
+    /// 1 ns an instruction, so a busy second takes many.
+    ArmPmu,
+}
+
+impl Guest {
+    pub const ALL: [Self; 4] = [Self::Oldest, Self::Realtime, Self::Arm, Self::ArmPmu];
+    /// Those with more than one CPU.
+    pub const SMP: [Self; 3] = [Self::Oldest, Self::Realtime, Self::Arm];
+
+    /// As `cargo xtask test --guest` spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Oldest => "x86-5.10",
+            Self::Realtime => "x86-6.1-rt",
+            Self::Arm => "arm64-6.1",
+            Self::ArmPmu => "arm64-6.12",
+        }
+    }
+
+    /// The guest that we are in, if any.
+    pub fn current() -> Option<Self> {
+        let name = env::var("CACHESLICE_GUEST").ok()?;
+        Self::ALL.into_iter().find(|guest| guest.name() == name)
+    }
+}
+
+/// Prepares the machine, runs the NUL-separated words of `/command`, and powers off.
+pub fn init() -> Result<()> {
+    anyhow::ensure!(
+        std::process::id() == 1,
+        "{INIT} is for a guest's first process"
+    );
+    match prepare().and_then(|()| run_command()) {
+        Ok(status) => println!("\n{INIT}: exit {status}"),
+        Err(error) => println!("\n{INIT}: {error:#}"),
+    }
+    Ok(sys::power_off()?)
+}
+
+/// Leaves tracefs unmounted, as many machines do.
+fn prepare() -> Result<()> {
+    let mounts = [
+        ("proc", "/proc"),
+        ("sysfs", "/sys"),
+        ("devtmpfs", "/dev"),
+        ("tmpfs", "/tmp"),
+        ("tmpfs", "/run"),
+        ("cgroup2", "/sys/fs/cgroup"),
+    ];
+    for (kind, path) in mounts {
+        fs::create_dir_all(path)?;
+        sys::mount(kind, path).with_context(|| format!("cannot mount {path}"))?;
+    }
+    sys::raise_loopback().context("cannot raise the loopback interface")
+}
+
+fn run_command() -> Result<i32> {
+    let text = fs::read_to_string("/command")?;
+    let mut words = text.split('\0');
+    let program = words.next().context("/command is empty")?;
+    let child = Command::new(program)
+        .args(words)
+        .env("PATH", "/bin")
+        .spawn();
+    let pid = child
+        .with_context(|| format!("cannot start {program}"))?
+        .id();
+    // Orphans come to us too.
+    loop {
+        let (reaped, status) = sys::reap(None)?;
+        if reaped == pid {
+            return Ok(status);
+        }
+    }
+}

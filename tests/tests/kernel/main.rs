@@ -1,0 +1,41 @@
+//! The `cacheslice` binary against the running kernel.
+//!
+//! This one binary is also every workload and each guest's init, so a guest needs nothing else.
+
+mod daemon;
+mod diagnostics;
+mod sampling;
+mod stat;
+mod top;
+mod trace;
+mod workloads;
+
+use std::env;
+use std::process::ExitCode;
+
+use cacheslice_tests::{WORKLOAD, guest, run_tests};
+
+fn main() -> ExitCode {
+    let args: Vec<String> = env::args().skip(1).collect();
+    let result = match args.first().map(String::as_str) {
+        Some(WORKLOAD) => workloads::run(&args[1..]),
+        Some(guest::INIT) => guest::init(),
+        _ => {
+            return run_tests(vec![
+                ("stat", stat::tests()),
+                ("top", top::tests()),
+                ("trace", trace::tests()),
+                ("sampling", sampling::tests()),
+                ("daemon", daemon::tests()),
+                ("diagnostics", diagnostics::tests()),
+            ]);
+        }
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("{}: {error:#}", args.join(" "));
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,7 @@
+//! Workloads for the `diagnostics` tests.
+
+use anyhow::{Result, bail};
+
+pub fn run(args: &[String]) -> Result<()> {
+    bail!("no such workload: {args:?}")
+}
