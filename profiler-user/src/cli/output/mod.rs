@@ -1,0 +1,140 @@
+//! The options that shape a summary and say where it goes.
+
+mod printer;
+mod units;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+pub use printer::Printer;
+pub use units::{parse_duration, parse_interval, parse_size};
+
+use crate::model::summary::{Key, Query, Sort, columns};
+use crate::model::{EventInfo, WrongCall};
+use crate::view::Format;
+use crate::view::text::terminal;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct OutputArgs {
+    /// What a row is. Keys combine, as in `process,cpu` [default: process]
+    #[arg(long, value_name = "KEY", value_delimiter = ',', ignore_case = true)]
+    pub by: Vec<Key>,
+    /// With `--by cgroup`, count deeper cgroups towards their ancestor at this depth
+    #[arg(long, value_name = "N")]
+    pub cgroup_depth: Option<usize>,
+    /// Order rows by an event, or by cpu_ns, rate, ratio, mpki, ipc, pid, comm and the like
+    #[arg(long, value_name = "COLUMN")]
+    pub sort: Option<String>,
+    /// Show only the first N rows [default: 25 in a table, all in JSON and CSV]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// How to print
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub format: Format,
+    /// Write to this file (`-` is stdout). Without it: stderr if there is a CMD, else stdout
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+}
+
+impl OutputArgs {
+    /// The grouping alone, which can be checked before the events are known.
+    pub fn grouping(&self) -> Result<Query, WrongCall> {
+        let mut query = Query::by(&[]);
+        for &key in &self.by {
+            let name = key.name();
+            if key.is_of_samples() {
+                return Err(WrongCall(format!(
+                    "--by {name} groups the samples in a trace. Type `cacheslice record --sample \
+                     EVENT -o FILE`, then `cacheslice report FILE --by {name}`"
+                )));
+            }
+            if key.is_of_neighbours() {
+                return Err(WrongCall(format!(
+                    "--by {name} needs the slices of a trace. Type `cacheslice record -a -o \
+                     FILE`, then `cacheslice report FILE --by {name}`"
+                )));
+            }
+            if !query.has(key) {
+                query.by.push(key);
+            }
+        }
+        if query.by.is_empty() {
+            query = Query::default();
+        }
+        let of_tasks = query
+            .by
+            .iter()
+            .find(|key| !matches!(key, Key::Irq | Key::Cpu));
+        if let Some(key) = of_tasks.filter(|_| query.has(Key::Irq)) {
+            return Err(WrongCall(format!(
+                "interrupts belong to CPUs, so irq does not combine with {0}. Type `--by irq` or \
+                 `--by irq,cpu`; `--by {0} --format json` has what interrupts counted while each \
+                 row held a CPU",
+                key.name()
+            )));
+        }
+        if self.cgroup_depth.is_some() && !query.has(Key::Cgroup) {
+            return Err(WrongCall(
+                "--cgroup-depth applies to rows of cgroups. Add `--by cgroup`".into(),
+            ));
+        }
+        query.cgroup_depth = self.cgroup_depth;
+        query.limit = self.limit;
+        Ok(query)
+    }
+
+    pub fn query(&self, events: &[EventInfo]) -> Result<Query> {
+        let mut query = self.grouping()?;
+        if let Some(word) = &self.sort {
+            let column = columns::find(word, events, &query);
+            let column = column.ok_or_else(|| unknown_column(word, events, &query))?;
+            query.sort = Some(Sort::by(column));
+        }
+        Ok(query)
+    }
+
+    /// Checks that the output can be written. An existing file keeps its contents until the
+    /// first summary is printed. With `streaming`, more than one may be.
+    pub fn open(&self, to_stderr: bool, streaming: bool) -> Result<Printer> {
+        Printer::open(self.output.as_deref(), self.format, to_stderr, streaming)
+    }
+}
+
+fn unknown_column(word: &str, events: &[EventInfo], query: &Query) -> WrongCall {
+    let lower = word.trim().to_lowercase();
+    let names: Vec<_> = (columns::all(events, query).iter())
+        .map(|column| column.name(events))
+        .collect();
+    let is_of_samples = |part: &str| ["dso", "sym", "symbol", "srcline"].contains(&part.trim());
+    let advice = match &lower[..] {
+        _ if lower.split(',').any(is_of_samples) => {
+            "Unlike perf's, --sort only orders rows, and --by groups them: type `--by comm` for \
+             names, or `cacheslice report FILE --by code` on a trace with samples for functions \
+             and libraries"
+                .into()
+        }
+        _ if lower.contains(',') => {
+            "--sort orders rows by one column. To group them, type `--by KEY,KEY`".into()
+        }
+        "ipc" => "It needs both events: add `-e instructions,cycles`".into(),
+        "mpki" => "It needs a miss event and instructions: `-e llc-misses,instructions`".into(),
+        "ratio" => "It needs misses and their accesses: `-e llc-misses,llc-accesses`".into(),
+        "tid" | "thread" => "Add `--by thread`, and type `--sort tid`".into(),
+        "pid" | "comm" => "Add `--by process`".into(),
+        "cgroup" | "irq" => format!("Add `--by {lower}`"),
+        _ => {
+            let likeness = |name: &&String| strsim::jaro_winkler(&lower, &name.to_lowercase());
+            let nearest = (names.iter().filter(|name| likeness(name) > 0.85))
+                .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+            match nearest {
+                Some(name) => format!("The nearest is `--sort {name}`"),
+                None => "An event must also be counted, with -e".into(),
+            }
+        }
+    };
+    let text = format!(
+        "cannot sort by `{word}`: there is no such column. {advice}. The columns here are {}",
+        names.join(", ")
+    );
+    WrongCall(terminal(&text).into())
+}

@@ -1,0 +1,83 @@
+//! Makes text from strangers inert.
+
+use std::borrow::Cow;
+use std::fmt::Write as _;
+
+/// Whether it can drive a terminal, break a line, reorder text or hide in it.
+pub(super) fn is_active(c: char) -> bool {
+    c.is_control()
+        || matches!(
+            c,
+            '\u{ad}'
+                | '\u{61c}'
+                | '\u{180e}'
+                | '\u{200b}'..='\u{200f}'
+                | '\u{2028}'..='\u{202e}'
+                | '\u{2060}'..='\u{206f}'
+                | '\u{feff}'
+                | '\u{fff9}'..='\u{fffb}'
+                | '\u{e0000}'..='\u{e007f}'
+        )
+}
+
+/// One line that a terminal only prints: active characters become `\n`, `\x1b`, `\u{202e}`.
+/// Applying it twice changes nothing more.
+pub fn terminal(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_active) {
+        return text.into();
+    }
+    let mut inert = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        let _ = match c {
+            _ if !is_active(c) => inert.write_char(c),
+            '\n' | '\r' | '\t' => write!(inert, "{}", c.escape_default()),
+            '\0'..='\x7f' => write!(inert, "\\x{:02x}", u32::from(c)),
+            _ => write!(inert, "{}", c.escape_unicode()),
+        };
+    }
+    inert.into()
+}
+
+/// As [`terminal`], with a `'` before what a spreadsheet would run as a formula. Quoting is left
+/// to the CSV writer.
+pub fn csv_cell(text: &str) -> Cow<'_, str> {
+    let text = terminal(text);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        format!("'{text}").into()
+    } else {
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::{any, proptest};
+
+    use super::{csv_cell, is_active, terminal};
+
+    #[test]
+    fn escapes_what_a_terminal_would_obey() {
+        assert_eq!(terminal("a\x1b[2J\n\x7f"), r"a\x1b[2J\n\x7f");
+        assert_eq!(terminal("\u{9b}1m\u{202e}x"), r"\u{9b}1m\u{202e}x");
+        assert_eq!(terminal("naïve 数据库"), "naïve 数据库");
+    }
+
+    #[test]
+    fn formulas_become_text() {
+        for formula in ["=1+1", "+1", "-1", "@SUM(A1)", " =1"] {
+            assert_eq!(csv_cell(formula), format!("'{formula}"));
+        }
+        assert_eq!(csv_cell("\t=1"), r"\t=1");
+        assert_eq!(csv_cell("a=1"), "a=1");
+    }
+
+    proptest! {
+        #[test]
+        fn any_text_ends_inert(chars in any::<Vec<char>>()) {
+            let text = String::from_iter(chars);
+            let once = terminal(&text);
+            assert!(!once.contains(is_active));
+            assert_eq!(terminal(&once), once);
+        }
+    }
+}
