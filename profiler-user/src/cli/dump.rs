@@ -1,8 +1,81 @@
 //! `dump`
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::io::{self, Write as _};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`dump` is not built yet")
+use anyhow::{Context as _, Result, bail};
+
+use super::output::parse_duration;
+use crate::daemon::client::{Client, DEFAULT_SOCKET, Extent};
+use crate::model::WrongCall;
+use crate::trace::TraceFile;
+
+/// Save the daemon's recent slices as a trace
+///
+/// The daemon must run with --flight-recorder. It goes on counting meanwhile.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  cacheslice dump -o spike.trace --last 10s && cacheslice report spike.trace"
+)]
+pub struct Args {
+    /// The trace to write. An existing FILE becomes FILE.old
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Save only this much time, instead of all that is held
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    last: Option<Duration>,
+    /// The daemon's socket
+    #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
+    socket: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    if args.last.is_some_and(|last| last.is_zero()) {
+        bail!(WrongCall(
+            "--last 0 would save nothing: try --last 10s".into()
+        ));
+    }
+    let path = &args.output;
+    let mut file = TraceFile::create(path)?;
+    let mut stream = Client::connect(&args.socket)?.dump(args.last)?;
+    while let Some(bytes) = stream.next()? {
+        file.write_all(bytes)
+            .with_context(|| format!("cannot write {path:?}; choose another place with -o"))?;
+    }
+    // Only a whole dump displaces an older one. The daemon still has the slices.
+    file.commit()?;
+    let _ = tell(&args, &stream.extent());
+    Ok(ExitCode::SUCCESS)
+}
+
+fn tell(args: &Args, extent: &Extent) -> io::Result<()> {
+    let mut out = io::stderr();
+    let (path, slices, held) = (
+        &args.output,
+        extent.slices,
+        Duration::from_nanos(extent.duration_ns),
+    );
+    let seconds = held.as_secs_f64();
+    writeln!(
+        out,
+        "cacheslice: saved {seconds:.2} seconds ({slices} slices) to {path:?}"
+    )?;
+    if args.last.is_some_and(|last| held < last) {
+        writeln!(
+            out,
+            "cacheslice: warning: that is all that the daemon held, and less than --last asked \
+             for. A larger --flight-recorder reaches further back"
+        )?;
+    }
+    if extent.lost.slices > 0 {
+        writeln!(
+            out,
+            "cacheslice: warning: the daemon fell behind and lost {} slices. The trace marks \
+             where, and its totals include them",
+            extent.lost.slices
+        )?;
+    }
+    Ok(())
 }
