@@ -3,9 +3,10 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
@@ -14,6 +15,8 @@ pub trait Run {
     fn run(&mut self) -> Result<()>;
     /// Returns standard output. Nothing is shown unless the command fails.
     fn read(&mut self) -> Result<String>;
+    /// Passes on each line of both output streams as it comes.
+    fn stream(self, on_line: impl FnMut(&str)) -> Result<ExitStatus>;
 }
 
 impl Run for Command {
@@ -38,9 +41,22 @@ impl Run for Command {
         );
         Ok(stdout)
     }
+
+    fn stream(mut self, mut on_line: impl FnMut(&str)) -> Result<ExitStatus> {
+        let (reader, writer) = io::pipe()?;
+        self.stdin(Stdio::null())
+            .stdout(writer.try_clone()?)
+            .stderr(writer);
+        let mut child = self.spawn().with_context(|| cannot_start(&self))?;
+        drop(self); // It holds the pipe open.
+        for line in BufReader::new(reader).split(b'\n') {
+            on_line(String::from_utf8_lossy(&line?).trim_end());
+        }
+        Ok(child.wait()?)
+    }
 }
 
-pub fn cannot_start(command: &Command) -> String {
+fn cannot_start(command: &Command) -> String {
     format!("cannot start {}", command.get_program().display())
 }
 

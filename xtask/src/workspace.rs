@@ -2,7 +2,10 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 /// The top of the checkout.
 pub fn root() -> PathBuf {
@@ -29,4 +32,59 @@ pub fn cargo() -> Command {
         }
     }
     cargo
+}
+
+/// A program that cargo built.
+pub struct Executable {
+    pub name: String,
+    pub path: PathBuf,
+    pub package_dir: PathBuf,
+    pub is_test: bool,
+}
+
+pub struct Executables(pub Vec<Executable>);
+
+impl Executables {
+    /// Runs a `cargo build` command line.
+    pub fn build(cargo: &mut Command) -> Result<Self> {
+        let messages = cargo
+            .arg("--message-format=json-render-diagnostics")
+            .stderr(Stdio::inherit());
+        let messages = messages
+            .stdout(Stdio::piped())
+            .spawn()?
+            .wait_with_output()?;
+        ensure!(messages.status.success(), "the build failed");
+        let executables = messages
+            .stdout
+            .split(|&byte| byte == b'\n')
+            .filter_map(|line| {
+                let message: Value = serde_json::from_slice(line).ok()?;
+                Some(Executable {
+                    name: message["target"]["name"].as_str()?.into(),
+                    path: message["executable"].as_str()?.into(),
+                    package_dir: PathBuf::from(message["manifest_path"].as_str()?)
+                        .parent()?
+                        .into(),
+                    is_test: message["profile"]["test"].as_bool()?,
+                })
+            });
+        Ok(Self(executables.collect()))
+    }
+
+    pub fn cacheslice(&self) -> Result<&Executable> {
+        self.find("cacheslice", false)
+    }
+
+    pub fn kernel_tests(&self) -> Result<&Executable> {
+        self.find("kernel", true)
+    }
+
+    fn find(&self, name: &str, is_test: bool) -> Result<&Executable> {
+        let found = self
+            .0
+            .iter()
+            .find(|built| built.name == name && built.is_test == is_test);
+        found.with_context(|| format!("cargo did not build {name}"))
+    }
 }

@@ -3,13 +3,15 @@
 //! Whatever needs no root goes to the user's cache folder, and stays there between runs.
 
 pub mod apt;
+pub mod archive;
 pub mod rust;
+pub mod tools;
 
 use std::env;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 pub fn cache_dir() -> Result<PathBuf> {
     let base = env::var_os("XDG_CACHE_HOME")
@@ -30,17 +32,19 @@ fn lock(name: &str) -> Result<File> {
 }
 
 /// The cache folder `name`, filled by `install` unless it already holds the file `proof`.
-///
-/// `install` must create `proof` last, so that an interrupted installation starts over.
 fn cached(name: &str, proof: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let dir = cache_dir()?.join(name);
     let _lock = lock(name)?;
-    if !dir.join(proof).exists() {
+    let unfinished = cache_dir()?.join(format!(".{name}.unfinished"));
+    if unfinished.exists() || !dir.join(proof).exists() {
         eprintln!("xtask: installing {name} into {}", dir.display());
         if dir.exists() {
             fs::remove_dir_all(&dir)?;
         }
+        File::create(&unfinished)?;
         install(&dir).with_context(|| format!("cannot install {name}"))?;
+        ensure!(dir.join(proof).exists(), "{name} came without {proof}");
+        fs::remove_file(unfinished)?;
     }
     Ok(dir)
 }

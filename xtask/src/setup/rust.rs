@@ -20,7 +20,7 @@ pub struct Rustc {
     pub host: String,
     release: String,
     llvm_major: String,
-    sysroot: PathBuf,
+    pub sysroot: PathBuf,
 }
 
 impl Rustc {

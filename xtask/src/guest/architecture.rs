@@ -1,0 +1,116 @@
+//! Building cacheslice and its tests for a guest's architecture.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, bail};
+
+use crate::process::Run;
+use crate::setup::apt;
+use crate::setup::rust::Rustc;
+use crate::workspace::{self, Executables};
+
+/// Optimised in a cross build. The rest costs less to emulate than to optimise.
+const HOT_CRATES: [&str; 5] = ["core", "alloc", "std", "compiler_builtins", "aya-obj"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Architecture {
+    X86,
+    Arm,
+}
+
+impl Architecture {
+    pub fn host() -> Result<Self> {
+        match std::env::consts::ARCH {
+            "x86_64" => Ok(Self::X86),
+            "aarch64" => Ok(Self::Arm),
+            other => bail!("the tests run on x86-64 and arm64, not on {other}"),
+        }
+    }
+
+    pub fn debian(self) -> &'static str {
+        match self {
+            Self::X86 => "amd64",
+            Self::Arm => "arm64",
+        }
+    }
+
+    fn gnu(self) -> &'static str {
+        match self {
+            Self::X86 => "x86_64",
+            Self::Arm => "aarch64",
+        }
+    }
+
+    pub fn qemu(self) -> String {
+        format!("qemu-system-{}", self.gnu())
+    }
+
+    /// Installs the emulator, and the cross compiler unless this is the host's architecture.
+    pub fn set_up(self) -> Result<()> {
+        let package = match self {
+            Self::X86 => "qemu-system-x86",
+            Self::Arm => "qemu-system-arm",
+        };
+        apt::provide(&[(&self.qemu(), package)])?;
+        if self != Self::host()? {
+            let gcc = format!("gcc-{}-linux-gnu", self.gnu().replace('_', "-"));
+            apt::install(&[&gcc, &format!("libc6-dev-{}-cross", self.debian())])?;
+            Rustc::find()?.source()?;
+        }
+        Ok(())
+    }
+
+    /// Builds the programs of a guest. For the host's architecture, that is the host's build.
+    pub fn build(self) -> Result<Executables> {
+        // Features are resolved for the whole workspace, as for the unit tests, to share their crates.
+        let mut cargo = workspace::cargo();
+        cargo.args([
+            "build",
+            "--locked",
+            "--workspace",
+            "--bin=cacheslice",
+            "--test=kernel",
+        ]);
+        if self != Self::host()? {
+            let target = format!("{}-unknown-linux-gnu", self.gnu());
+            let setting = |name: &str| {
+                format!(
+                    "CARGO_TARGET_{}_{name}",
+                    target.to_uppercase().replace('-', "_")
+                )
+            };
+            let flags = "-Ctarget-feature=+crt-static -Cdebug-assertions=off -Coverflow-checks=on -Cdebuginfo=0";
+            cargo
+                .args(["--target", &target, "-Zbuild-std=std"])
+                .args(
+                    HOT_CRATES
+                        .map(|name| format!("--config=profile.dev.package.{name}.opt-level=2")),
+                )
+                .env("RUSTC_BOOTSTRAP", "1")
+                .env(setting("LINKER"), format!("{}-linux-gnu-gcc", self.gnu()))
+                .env(setting("RUSTFLAGS"), flags)
+                // Either would replace the flags above.
+                .env_remove("RUSTFLAGS")
+                .env_remove("CARGO_ENCODED_RUSTFLAGS");
+        }
+        Executables::build(&mut cargo)
+    }
+
+    /// The shared libraries that `program` loads. A cross build has none.
+    pub fn libraries(self, program: &Path) -> Result<Vec<PathBuf>> {
+        if self != Self::host()? {
+            return Ok(Vec::new());
+        }
+        // Without the search path that `cargo run` sets, which the guest will not have.
+        let listing = Command::new("ldd")
+            .arg(program)
+            .env_remove("LD_LIBRARY_PATH")
+            .read()?;
+        Ok(listing
+            .split_whitespace()
+            .filter(|word| word.starts_with('/'))
+            .map(PathBuf::from)
+            .collect())
+    }
+}

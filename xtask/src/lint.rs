@@ -1,0 +1,28 @@
+//! `lint`: the linters that plain `cargo fmt` and `cargo clippy` do not cover.
+
+use std::process::{Command, ExitCode};
+
+use anyhow::Result;
+
+use crate::process::Run;
+use crate::setup::{apt, tools};
+use crate::{ebpf, workspace};
+
+pub fn run() -> Result<ExitCode> {
+    let root = workspace::root();
+    apt::provide(&[("shellcheck", "shellcheck")])?;
+    Command::new("shellcheck")
+        .arg(".ci/run")
+        .current_dir(&root)
+        .run()?;
+    let ruff = tools::python_bin()?.join("ruff");
+    for args in [&["check"][..], &["format", "--check"]] {
+        Command::new(&ruff)
+            .args(args)
+            .args(["--no-cache", "--quiet", "tests"])
+            .current_dir(&root)
+            .run()?;
+    }
+    ebpf::clippy()?;
+    Ok(ExitCode::SUCCESS)
+}

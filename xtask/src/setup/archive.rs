@@ -1,0 +1,192 @@
+//! Debian packages of any release and architecture, unpacked into the cache folder.
+//!
+//! Apt runs with private lists against the mirror that the system uses, so this needs no root,
+//! changes nothing on the system and starts no service.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use super::{cache_dir, cached};
+use crate::process::Run;
+
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+const MIRROR: &str = "CACHESLICE_DEBIAN_MIRROR";
+
+/// One release for one architecture. Its lists are fetched at the first download, if there is one.
+pub struct Archive {
+    release: &'static str,
+    architecture: &'static str,
+    lists: Option<TempDir>,
+}
+
+impl Archive {
+    pub fn new(release: &'static str, architecture: &'static str) -> Self {
+        Self {
+            release,
+            architecture,
+            lists: None,
+        }
+    }
+
+    pub fn is(&self, release: &str, architecture: &str) -> bool {
+        (self.release, self.architecture) == (release, architecture)
+    }
+
+    /// The folder that `package` is unpacked in, which must then hold `proof`.
+    pub fn unpack(&mut self, package: &str, proof: &str) -> Result<PathBuf> {
+        cached(package, proof, |dir| {
+            let deb = self.download(package)?;
+            Command::new("dpkg-deb")
+                .arg("--extract")
+                .arg(&deb)
+                .arg(dir)
+                .run()
+        })
+    }
+
+    /// The kernel image that `meta_package` stands for today. Exact versions leave the archive.
+    pub fn kernel(&mut self, meta_package: &str) -> Result<PathBuf> {
+        let dir = cached(
+            &format!("{}-{meta_package}", self.release),
+            "vmlinuz",
+            |dir| {
+                let depends = self
+                    .apt("apt-cache")?
+                    .args(["depends", meta_package])
+                    .read()?;
+                let mut depends = depends
+                    .lines()
+                    .filter_map(|line| line.trim().strip_prefix("Depends: "));
+                let package = depends.find(|name| name.starts_with("linux-image-"));
+                let deb = self.download(
+                    package.with_context(|| format!("{meta_package} names no kernel"))?,
+                )?;
+                fs::create_dir_all(dir)?;
+                extract_kernel(&deb, dir)
+            },
+        )?;
+        Ok(dir.join("vmlinuz"))
+    }
+
+    /// The file lasts as long as `self`.
+    fn download(&mut self, package: &str) -> Result<PathBuf> {
+        let mut apt_get = self.apt("apt-get")?;
+        let dir = self
+            .lists
+            .as_ref()
+            .context("no lists")?
+            .path()
+            .join(package);
+        fs::create_dir_all(&dir)?;
+        apt_get
+            .args(["download", package])
+            .current_dir(&dir)
+            .read()?;
+        Ok(fs::read_dir(dir)?
+            .next()
+            .context("apt-get downloaded nothing")??
+            .path())
+    }
+
+    fn apt(&mut self, program: &str) -> Result<Command> {
+        let lists = match self.lists.take() {
+            Some(lists) => lists,
+            None => self.fetch_lists()?,
+        };
+        let command = self.private(program, lists.path());
+        self.lists = Some(lists);
+        Ok(command)
+    }
+
+    fn fetch_lists(&self) -> Result<TempDir> {
+        let dir = tempfile::tempdir_in(cache_dir()?)?;
+        for folder in ["lists/partial", "archives/partial"] {
+            fs::create_dir_all(dir.path().join(folder))?;
+        }
+        fs::write(dir.path().join("sources.list"), self.sources()?)?;
+        // A release's security suite is withdrawn some day. What is really missing shows later.
+        if let Err(error) = self.private("apt-get", dir.path()).arg("update").read() {
+            eprintln!("xtask: warning: {error:#}");
+        }
+        Ok(dir)
+    }
+
+    fn sources(&self) -> Result<String> {
+        let line = |uri: &str, suffix: &str| {
+            format!(
+                "deb [signed-by={KEYRING}] {uri} {}{suffix} main\n",
+                self.release
+            )
+        };
+        if let Ok(mirror) = env::var(MIRROR) {
+            return Ok(line(&mirror, ""));
+        }
+        let targets = Command::new("apt-get")
+            .args(["indextargets", "--format", "$(LABEL) $(REPO_URI)"])
+            .read()?;
+        let uri = |label: &str| {
+            targets.lines().find_map(|target| {
+                target
+                    .strip_prefix(label)?
+                    .strip_prefix(' ')
+                    .filter(|uri| !uri.contains(' '))
+            })
+        };
+        let main = uri("Debian").with_context(|| {
+            format!("apt knows no Debian mirror: run `apt-get update`, or install debian-archive-keyring and set {MIRROR} to a mirror's URL")
+        })?;
+        Ok(line(main, "")
+            + &uri("Debian-Security")
+                .map(|uri| line(uri, "-security"))
+                .unwrap_or_default())
+    }
+
+    fn private(&self, program: &str, dir: &Path) -> Command {
+        let dir = dir.display();
+        let options = [
+            format!("Dir::Etc::SourceList={dir}/sources.list"),
+            format!("Dir::Etc::SourceParts={dir}/archives/partial"), // Any empty folder.
+            format!("Dir::State::Lists={dir}/lists"),
+            "Dir::State::Status=/dev/null".into(),
+            format!("Dir::Cache={dir}"),
+            format!("APT::Architecture={}", self.architecture),
+            format!("APT::Architectures={}", self.architecture),
+            "Acquire::Languages=none".into(),
+            "Acquire::Retries=3".into(),
+            // The oldest release is no longer re-signed. Signatures are still checked.
+            "Acquire::Check-Valid-Until=false".into(),
+        ];
+        let mut command = Command::new(program);
+        command
+            .env("LC_ALL", "C")
+            .args(options.iter().flat_map(|option| ["-o", option]));
+        command
+    }
+}
+
+/// Stops at the image, which comes before the modules that are most of the package.
+fn extract_kernel(deb: &Path, dir: &Path) -> Result<()> {
+    let mut dpkg = Command::new("dpkg-deb")
+        .arg("--fsys-tarfile")
+        .arg(deb)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()?;
+    let extracted = Command::new("tar")
+        .args([
+            "--extract",
+            "--wildcards",
+            "--occurrence",
+            "--to-stdout",
+            "./boot/vmlinuz-*",
+        ])
+        .stdin(dpkg.stdout.take().context("no pipe")?)
+        .stdout(fs::File::create(dir.join("vmlinuz"))?)
+        .run();
+    dpkg.wait()?;
+    extracted
+}

@@ -1,0 +1,56 @@
+//! The independent programs that host tests compare cacheslice with, or hand its output to.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::archive::Archive;
+use super::{apt, cached};
+use crate::guest::Architecture;
+use crate::process::{Run, path_with};
+
+const PYTHON_PACKAGES: [&str; 3] = ["duckdb==2.0.1", "perfetto==0.59.1", "ruff==0.17.8"];
+
+/// Installs them all, and returns the environment in which tests find them.
+pub fn for_host_tests() -> Result<Vec<(&'static str, OsString)>> {
+    apt::provide(&[("perf", "linux-perf"), ("tmux", "tmux")])?;
+    apt::install(&["libpfm4"])?;
+    let architecture = Architecture::host()?.debian();
+    let mut archive = Archive::new("bookworm", architecture);
+    let prometheus = archive
+        .unpack("prometheus", "usr/bin/promtool")?
+        .join("usr/bin");
+    let pprof = format!("usr/lib/go-1.19/pkg/tool/linux_{architecture}/pprof");
+    let pprof = archive.unpack("golang-1.19-go", &pprof)?.join(pprof);
+    Ok(vec![
+        ("PATH", path_with([prometheus])?),
+        ("CACHESLICE_PPROF", pprof.into()),
+        ("CACHESLICE_PYTHON", python_bin()?.join("python").into()),
+    ])
+}
+
+/// The programs of a virtual environment with the readers and their linter.
+pub fn python_bin() -> Result<PathBuf> {
+    let name = format!("python-{}", PYTHON_PACKAGES.join("-").replace("==", "-"));
+    let dir = cached(&name, "bin/ruff", |dir| {
+        if Command::new("python3")
+            .args(["-c", "import ensurepip"])
+            .read()
+            .is_err()
+        {
+            apt::install(&["python3-venv"])?;
+        }
+        Command::new("python3")
+            .args(["-m", "venv"])
+            .arg(dir)
+            .read()?;
+        Command::new(dir.join("bin/python"))
+            .args(["-m", "pip", "install"])
+            .args(PYTHON_PACKAGES)
+            .read()
+            .map(drop)
+    })?;
+    Ok(dir.join("bin"))
+}

@@ -1,0 +1,194 @@
+//! `test`: unit tests, then the kernel tests on the host and in each guest.
+
+mod tally;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::sync::Mutex;
+use std::thread::{self, ScopedJoinHandle};
+
+use anyhow::{Result, ensure};
+
+use self::tally::Tally;
+use crate::guest::{self, Architecture, GUESTS, Guest};
+use crate::process::{Run, as_root};
+use crate::setup::tools;
+use crate::workspace::{self, Executable, Executables};
+
+/// Each machine leaves out the tests that belong on another, where otherwise it would skip them.
+const PLACED_ONLY: &str = "CACHESLICE_PLACED_ONLY=1";
+
+/// Install what the tests need, and run them
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  cargo xtask test --guest x86-5.10 stat::")]
+pub struct Args {
+    /// Run only tests whose names contain this
+    filter: Option<String>,
+    /// Run only in this guest (repeatable). Needs neither root nor BPF on the host
+    #[arg(long, value_name = "NAME")]
+    guest: Vec<Guest>,
+    /// Boot no guest
+    #[arg(long, conflicts_with_all = ["guest", "everything"])]
+    host_only: bool,
+    /// In guests, also run the kernel tests that are normally left to the host
+    #[arg(long)]
+    everything: bool,
+}
+
+type Variables = Vec<(&'static str, OsString)>;
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let on_host = args.guest.is_empty();
+    let guests: Vec<Guest> = GUESTS
+        .into_iter()
+        .filter(|guest| !args.host_only && (on_host || args.guest.contains(guest)))
+        .collect();
+
+    let mut tally = Tally::default();
+    let (kernels, builds) = thread::scope(|scope| -> Result<_> {
+        // Downloads overlap the host's build, and the cross build overlaps the host's tests.
+        let set_up = scope.spawn(|| -> Result<_> {
+            Ok((
+                on_host.then(tools::for_host_tests).transpose()?,
+                guest::set_up(&guests)?,
+            ))
+        });
+        let build = || {
+            Executables::build(workspace::cargo().args([
+                "build",
+                "--locked",
+                "--workspace",
+                "--bins",
+                "--tests",
+            ]))
+        };
+        let built = on_host.then(build).transpose()?;
+        let (variables, kernels) = join(set_up)?;
+        let builds = scope.spawn(|| build_for(&guests));
+        if let Some((built, variables)) = built.zip(variables) {
+            tally.add(unit_tests(&built, &variables, args));
+            tally.add(host_tests(&built, &variables, args)?);
+        }
+        Ok((kernels, join(builds)?))
+    })?;
+    tally.add(guest_tests(&guests, &kernels, &builds, args));
+
+    println!("\n{tally}");
+    ensure!(
+        tally != Tally::default(),
+        "no test matches; --everything runs the host's tests in guests too"
+    );
+    Ok(if tally.failures.is_empty() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread
+        .join()
+        .unwrap_or_else(|cause| std::panic::resume_unwind(cause))
+}
+
+fn build_for(guests: &[Guest]) -> Result<Vec<(Architecture, Executables)>> {
+    let mut architectures: Vec<_> = guests.iter().map(|guest| guest.architecture).collect();
+    architectures.dedup();
+    architectures
+        .into_iter()
+        .map(|architecture| Ok((architecture, architecture.build()?)))
+        .collect()
+}
+
+fn unit_tests(built: &Executables, variables: &Variables, args: &Args) -> Tally {
+    let mut tally = Tally::default();
+    for program in built
+        .0
+        .iter()
+        .filter(|program| program.is_test && program.name != "kernel")
+    {
+        let mut command = Command::new(&program.path);
+        // A unit test is ignored only for needing something that the set-up has now installed.
+        command
+            .args(["--include-ignored", "--format=terse"])
+            .args(&args.filter);
+        command
+            .current_dir(&program.package_dir)
+            .env("CARGO_MANIFEST_DIR", &program.package_dir);
+        command.envs(variables.iter().cloned());
+        tally.add(Tally::of(&program.name, |on_line| {
+            Ok(command.stream(on_line)?.success())
+        }));
+    }
+    tally
+}
+
+fn host_tests(built: &Executables, variables: &Variables, args: &Args) -> Result<Tally> {
+    let Executable {
+        path, package_dir, ..
+    } = built.kernel_tests()?;
+    let mut command = if as_root("true").run().is_ok() {
+        as_root("env")
+    } else {
+        eprintln!(
+            "xtask: without root most of the host's kernel tests are skipped; --everything runs them in guests"
+        );
+        Command::new("env")
+    };
+    let own = [
+        ("CACHESLICE_BIN", built.cacheslice()?.path.clone().into()),
+        ("CARGO_MANIFEST_DIR", package_dir.into()),
+    ];
+    for (name, value) in variables.iter().chain(&own) {
+        command.arg([name.as_ref(), value.as_os_str()].join("=".as_ref()));
+    }
+    command.args((!args.host_only).then_some(PLACED_ONLY));
+    command
+        .arg(path)
+        .arg("--color=never")
+        .args(&args.filter)
+        .current_dir(package_dir);
+    Ok(Tally::of("host", |on_line| {
+        Ok(command.stream(on_line)?.success())
+    }))
+}
+
+fn guest_tests(
+    guests: &[Guest],
+    kernels: &[PathBuf],
+    builds: &[(Architecture, Executables)],
+    args: &Args,
+) -> Tally {
+    let mut command = vec![guest::TESTS.to_owned(), "--color=never".to_owned()];
+    command.extend(args.filter.clone());
+    let variables: &[&str] = if args.everything { &[] } else { &[PLACED_ONLY] };
+    // The slowest guest is the last, and should start first.
+    let queue = Mutex::new(guests.iter().zip(kernels).rev());
+    let next = || queue.lock().ok()?.next();
+    let work = || {
+        let mut tally = Tally::default();
+        while let Some((guest, kernel)) = next() {
+            for (_, programs) in builds
+                .iter()
+                .filter(|(architecture, _)| *architecture == guest.architecture)
+            {
+                tally.add(Tally::of(guest.name, |on_line| {
+                    Ok(guest.boot(kernel, programs, variables, &command, on_line)? == 0)
+                }));
+            }
+        }
+        tally
+    };
+    let mut tally = Tally::default();
+    thread::scope(|scope| {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let workers: Vec<_> = (0..cores.min(guests.len()))
+            .map(|_| scope.spawn(work))
+            .collect();
+        workers
+            .into_iter()
+            .for_each(|worker| tally.add(join(worker)));
+    });
+    tally
+}
