@@ -1,18 +1,127 @@
 //! `stat`, and through it the exactness of the kernel side.
+//!
+//! The host may be busy with other work, so counts are picked out by pid, name or command. Only in
+//! a guest is a machine-wide total known exactly.
 
-use cacheslice_tests::{MARK, Run, Test, stat};
+mod command;
+mod conservation;
+mod counts;
+mod groupings;
+mod hotplug;
+mod identity;
+mod interrupts;
+mod output;
+mod pmu;
+mod targets;
+
+use std::process::{self, Command};
+
+use anyhow::{Context, Result};
+use cacheslice_tests::{Guest, MARK, Run, Running, Summary, Test, eventually, stat, workload};
 
 pub fn tests() -> Vec<Test> {
-    vec![
-        Test::bpf("one_task", || {
-            let summary = stat(&format!("-e {MARK}"))
-                .workload("steps marks=1000")
-                .succeed()?
-                .summary();
-            assert_eq!(summary.count("command/counts", MARK), 1000);
-            summary.assert_complete();
-            Ok(())
+    let areas = [
+        counts::tests(),
+        identity::tests(),
+        interrupts::tests(),
+        conservation::tests(),
+        targets::tests(),
+        groupings::tests(),
+        command::tests(),
+        output::tests(),
+        pmu::tests(),
+        hotplug::tests(),
+    ];
+    areas.into_iter().flatten().collect()
+}
+
+/// An amount of work that suits the host, cut down under emulation.
+fn scaled(amount: u64) -> u64 {
+    if Guest::current().is_some() {
+        amount / 20
+    } else {
+        amount
+    }
+}
+
+/// A task name that no other run of the tests has.
+fn unique(stem: &str) -> String {
+    format!("{stem}-{}", process::id())
+}
+
+/// The summary of `steps` as the command of `stat OPTIONS`. Nothing may be lost.
+fn measure(options: &str, steps: &str) -> Result<Summary> {
+    let summary = stat(options)
+        .workload(&format!("steps {steps}"))
+        .succeed()?
+        .summary();
+    summary.assert_complete();
+    Ok(summary)
+}
+
+/// As [`measure`], counting [`MARK`].
+fn measure_marks(options: &str, steps: &str) -> Result<Summary> {
+    measure(&format!("-e {MARK} {options}"), steps)
+}
+
+/// A process that stands still before `steps`, and again after them.
+struct Target(Running);
+
+impl Target {
+    fn start(steps: &str) -> Result<Self> {
+        let mut target = Self(workload(&format!("steps ready wait {steps} ready wait")).start()?);
+        target.settle()?;
+        Ok(target)
+    }
+
+    fn pid(&self) -> u32 {
+        self.0.pid()
+    }
+
+    /// Has it take its steps, or those up to a `ready wait` among them.
+    fn work(&mut self) -> Result<()> {
+        self.0.proceed()?;
+        self.settle()
+    }
+
+    fn settle(&mut self) -> Result<()> {
+        self.0.ready()?;
+        // Unlike its state, this is not set until it has left the CPU.
+        let syscall = format!("/proc/{}/syscall", self.pid());
+        let reading = format!("{} 0x0 ", libc::SYS_read);
+        eventually("the workload to block", || {
+            std::fs::read_to_string(&syscall)
+                .ok()
+                .filter(|call| call.starts_with(&reading))
         })
-        .also_in_guests(),
-    ]
+        .map(drop)
+    }
+}
+
+/// A `stat` that is known to be counting, and goes on until `finish`. Give it a target.
+struct Counting(Running);
+
+impl Counting {
+    fn start(stat: &mut Command) -> Result<Self> {
+        let mut running = stat.workload("steps ready wait").start()?;
+        running.ready()?;
+        Ok(Self(running))
+    }
+
+    fn finish(self) -> Result<Summary> {
+        Ok(self.0.finish()?.expect_status(0)?.summary())
+    }
+}
+
+/// Waits for the next interval of `stat -I` or `top -b` that satisfies `wanted`.
+fn next_interval(viewer: &mut Running, wanted: impl Fn(&Summary) -> bool) -> Result<Summary> {
+    for _ in 0..300 {
+        let summary = Summary::parse_all(&viewer.stdout_line("{")?)?
+            .pop()
+            .context("no summary")?;
+        if wanted(&summary) {
+            return Ok(summary);
+        }
+    }
+    anyhow::bail!("the awaited interval never came")
 }
