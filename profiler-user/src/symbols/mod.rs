@@ -1,1 +1,196 @@
-//! symbols
+//! Addresses to names.
+//!
+//! In come [`Change`]s to address spaces, in time order; out comes a [`Location`] for an address
+//! as things then stood. A name is given only when the file is known to be the one that was
+//! mapped and the address lies within the symbol. Otherwise the mapping and an offset stand in.
+
+mod binary;
+mod files;
+mod kernel;
+mod space;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::Text;
+use binary::Binaries;
+pub use files::Files;
+pub use kernel::Kernel;
+use space::Space;
+pub use space::{FileId, Mapping};
+
+pub const ANON: &str = "[anon]";
+pub const HEAP: &str = "[heap]";
+pub const STACK: &str = "[stack]";
+pub const UNKNOWN: &str = "[unknown]";
+
+/// How long an address space outlives its last thread, whose teardown can still be sampled.
+const LINGER_NS: u64 = 2_000_000_000;
+
+/// What an address is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// The function or variable, demangled.
+    pub symbol: Option<Text>,
+    /// From the symbol, or else within the mapping. `None` where it would tell nothing.
+    pub offset: Option<u64>,
+    /// A path as the process saw it, or a name in brackets.
+    pub mapping: Text,
+    /// The line within `symbol`: for inlined code, that of the outermost call.
+    pub source: Option<Source>,
+    /// The calls inlined at this address, outermost first.
+    pub inlined: Vec<Inlined>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Source {
+    pub file: Text,
+    pub line: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Inlined {
+    pub symbol: Text,
+    pub source: Option<Source>,
+}
+
+impl Location {
+    pub fn unnamed(mapping: impl Into<Text>, offset: Option<u64>) -> Arc<Self> {
+        Arc::new(Self {
+            mapping: mapping.into(),
+            offset,
+            ..Self::default()
+        })
+    }
+}
+
+/// Something that happened to an address space.
+#[derive(Debug)]
+pub enum Change {
+    /// All of a running process, as /proc showed it.
+    Snapshot {
+        pid: u32,
+        tids: Vec<u32>,
+        mappings: Vec<Mapping>,
+    },
+    Map {
+        pid: u32,
+        mapping: Mapping,
+    },
+    /// A new process, or a new thread if `pid` is `parent`.
+    Fork {
+        pid: u32,
+        tid: u32,
+        parent: u32,
+    },
+    Exec {
+        pid: u32,
+    },
+    Exit {
+        pid: u32,
+        tid: u32,
+    },
+    /// Changes were lost, so nothing known so far can be trusted.
+    Forget,
+}
+
+#[derive(Default)]
+struct Process {
+    /// Shared with the parent from a fork until either changes.
+    space: Arc<Space>,
+    tids: Vec<u32>,
+    ended_ns: Option<u64>,
+}
+
+/// The user-space names of every process.
+#[derive(Default)]
+pub struct Processes {
+    by_pid: FxHashMap<u32, Process>,
+    binaries: Binaries,
+}
+
+impl Processes {
+    pub fn apply(&mut self, time_ns: u64, change: Change) {
+        match change {
+            Change::Snapshot {
+                pid,
+                tids,
+                mappings,
+            } => self.begin(pid, tids, Arc::new(Space::from_snapshot(mappings))),
+            Change::Map { pid, mapping } => {
+                Arc::make_mut(&mut self.by_pid.entry(pid).or_default().space).map(mapping);
+            }
+            Change::Fork { pid, tid, parent } if pid == parent => {
+                let process = self.by_pid.entry(pid).or_default();
+                if !process.tids.contains(&tid) {
+                    process.tids.push(tid);
+                }
+                process.ended_ns = None;
+            }
+            Change::Fork { pid, tid, parent } => {
+                let space = self.by_pid.get(&parent).map(|parent| parent.space.clone());
+                self.begin(pid, vec![tid], space.unwrap_or_default());
+            }
+            Change::Exec { pid } => self.begin(pid, vec![pid], Arc::new(Space::after_exec())),
+            Change::Exit { pid, tid } => {
+                if let Some(process) = self.by_pid.get_mut(&pid) {
+                    process.tids.retain(|&other| other != tid);
+                    process.ended_ns = process.tids.is_empty().then_some(time_ns);
+                }
+            }
+            Change::Forget => self.by_pid.clear(),
+        }
+    }
+
+    fn begin(&mut self, pid: u32, tids: Vec<u32>, space: Arc<Space>) {
+        let process = Process {
+            space,
+            tids,
+            ended_ns: None,
+        };
+        self.by_pid.insert(pid, process);
+    }
+
+    /// Lets go of the processes that ended well before `now_ns`, and so of their files.
+    pub fn sweep(&mut self, now_ns: u64) {
+        self.by_pid
+            .retain(|_, process| process.ended_ns.is_none_or(|end| end + LINGER_NS > now_ns));
+    }
+
+    /// Names an instruction.
+    pub fn code(&mut self, pid: u32, address: u64) -> Arc<Location> {
+        let space = self.by_pid.get(&pid).map(|process| &*process.space);
+        let Some((space, mapping)) = space.and_then(|space| Some((space, space.at(address)?)))
+        else {
+            return Location::unnamed(UNKNOWN, None);
+        };
+        match self.binaries.locate(space, mapping, address) {
+            Some((binary, linked)) => binary.code(linked),
+            None => Location::unnamed(mapping.name.clone(), Some(mapping.offset_of(address))),
+        }
+    }
+
+    /// Names a datum. The thread's stack pointer tells its stack from other anonymous memory.
+    pub fn data(&mut self, pid: u32, address: u64, stack_pointer: Option<u64>) -> Arc<Location> {
+        let Some(space) = self.by_pid.get(&pid).map(|process| &*process.space) else {
+            return Location::unnamed(UNKNOWN, None);
+        };
+        let Some(mapping) = space.at(address) else {
+            let growing = space.is_below_main_stack(address);
+            return Location::unnamed(if growing { STACK } else { UNKNOWN }, None);
+        };
+        if let Some((binary, linked)) = self.binaries.locate(space, mapping, address) {
+            return binary.data(linked);
+        }
+        if stack_pointer.is_some_and(|pointer| space.is_thread_stack(mapping, pointer)) {
+            return Location::unnamed(STACK, None);
+        }
+        // In a program whose file is out of reach, the offset still tells variables apart.
+        let in_program = mapping.id.is_some() && space.code_near(mapping).next().is_some();
+        let offset = in_program.then(|| mapping.offset_of(address));
+        Location::unnamed(mapping.name.clone(), offset)
+    }
+}

@@ -1,0 +1,242 @@
+//! Reaches the files behind mappings, and reads running processes from /proc.
+//!
+//! A file is opened as soon as its mapping is known, and held. That way it outlives its name, its
+//! process and its container, and its inode number cannot pass to another file.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use rustc_hash::FxHashMap;
+use rustix::fs::{Mode, OFlags};
+
+use super::{Change, FileId, Mapping};
+
+/// How many ancestors' roots are tried for a process that has already gone.
+const ANCESTORS: usize = 4;
+
+/// Which file it is, and which contents it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Version {
+    device: u64,
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
+}
+
+impl From<&Metadata> for Version {
+    fn from(metadata: &Metadata) -> Self {
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            size: metadata.size(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct MappedFile {
+    pub file: File,
+    pub version: Version,
+}
+
+impl MappedFile {
+    /// False once it has been overwritten in place.
+    pub fn is_unchanged(&self) -> bool {
+        let now = self.file.metadata();
+        now.is_ok_and(|now| Version::from(&now) == self.version)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        fd_path(&self.file)
+    }
+}
+
+pub struct Files {
+    /// False when /proc numbers processes differently, being of another pid namespace.
+    proc_is_ours: bool,
+    held: FxHashMap<FileId, Weak<MappedFile>>,
+    parents: FxHashMap<u32, u32>,
+}
+
+impl Files {
+    pub fn new() -> Self {
+        let own = fs::read_link("/proc/self");
+        Self {
+            proc_is_ours: own.is_ok_and(|own| own == Path::new(&std::process::id().to_string())),
+            held: FxHashMap::default(),
+            parents: FxHashMap::default(),
+        }
+    }
+
+    pub fn sees_processes(&self) -> bool {
+        self.proc_is_ours
+    }
+
+    pub fn running(&self) -> Vec<u32> {
+        numbered_entries("/proc")
+    }
+
+    /// `None` for a kernel thread, and for a process that is gone or closed to us.
+    pub fn snapshot(&mut self, pid: u32) -> Option<Change> {
+        if !self.proc_is_ours {
+            return None;
+        }
+        let tids = numbered_entries(&format!("/proc/{pid}/task"));
+        // A main thread that has exited shows no mappings, while the others still do.
+        let (tid, maps) = tids.iter().find_map(|&tid| {
+            let maps = fs::read(format!("/proc/{tid}/maps")).ok()?;
+            (!maps.is_empty()).then_some((tid, maps))
+        })?;
+        let lines = maps
+            .split(|&byte| byte == b'\n')
+            .filter_map(parse_maps_line);
+        let mappings = lines.map(|(mut mapping, path)| {
+            self.hold(tid, &mut mapping, path, Duration::ZERO);
+            mapping
+        });
+        Some(Change::Snapshot {
+            pid,
+            mappings: mappings.collect(),
+            tids,
+        })
+    }
+
+    /// Keeps track of who forked whom.
+    pub fn note(&mut self, change: &Change) {
+        match *change {
+            Change::Fork { pid, parent, .. } if pid != parent => {
+                self.parents.insert(pid, parent);
+            }
+            Change::Exit { pid, tid } if pid == tid => {
+                self.parents.remove(&pid);
+            }
+            Change::Forget => self.parents.clear(),
+            _ => {}
+        }
+    }
+
+    /// Opens the file of an executable mapping that `pid` made `age` ago.
+    pub fn hold(&mut self, pid: u32, mapping: &mut Mapping, path: &[u8], age: Duration) {
+        let Some(id) = mapping.id.filter(|_| mapping.is_executable()) else {
+            return;
+        };
+        let known = self.held.get(&id).and_then(Weak::upgrade);
+        mapping.file = known.filter(|file| file.is_unchanged()).or_else(|| {
+            let file = Arc::new(self.find(pid, mapping, id, path, SystemTime::now() - age)?);
+            if self.held.len() == self.held.capacity() {
+                self.held.retain(|_, file| file.strong_count() > 0);
+            }
+            self.held.insert(id, Arc::downgrade(&file));
+            Some(file)
+        });
+    }
+
+    fn find(
+        &self,
+        pid: u32,
+        mapping: &Mapping,
+        id: FileId,
+        path: &[u8],
+        mapped_at: SystemTime,
+    ) -> Option<MappedFile> {
+        let path = Path::new(OsStr::from_bytes(path));
+        let mut candidates = Vec::new();
+        if self.proc_is_ours {
+            // These two also reach a file that has been deleted or never had a name.
+            let (start, end) = (mapping.start, mapping.end);
+            candidates.push(PathBuf::from(format!(
+                "/proc/{pid}/map_files/{start:x}-{end:x}"
+            )));
+            candidates.push(format!("/proc/{pid}/exe").into());
+            let family = std::iter::successors(Some(pid), |pid| self.parents.get(pid).copied());
+            let relative = path.strip_prefix("/").unwrap_or(path);
+            let roots = family
+                .take(1 + ANCESTORS)
+                .map(|pid| format!("/proc/{pid}/root"));
+            candidates.extend(roots.map(|root| Path::new(&root).join(relative)));
+        }
+        candidates.push(path.into());
+        candidates
+            .iter()
+            .find_map(|path| open_if(path, id, mapped_at))
+    }
+}
+
+/// Opens `path` if it is the file `id`, and has not been written since it was mapped.
+fn open_if(path: &Path, id: FileId, mapped_at: SystemTime) -> Option<MappedFile> {
+    // The path is a stranger's choice: look before really opening, as it may be a device.
+    let handle = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let handle = File::from(handle);
+    let metadata = handle.metadata().ok()?;
+    let is_same = if has_own_numbers(&handle) {
+        metadata.ino() as u32 == id.inode as u32
+    } else {
+        metadata.ino() == id.inode && metadata.dev() == rustix::fs::makedev(id.major, id.minor)
+    };
+    // A time in the future is a skewed clock, and no write that we could have raced with.
+    let modified = metadata.modified().ok()?;
+    let rewritten = mapped_at < modified && modified <= SystemTime::now();
+    if !metadata.is_file() || !is_same || rewritten {
+        return None;
+    }
+    Some(MappedFile {
+        file: File::open(fd_path(&handle)).ok()?,
+        version: Version::from(&metadata),
+    })
+}
+
+/// On overlayfs and btrfs, stat gives another device than a mapping does, and overlayfs may put
+/// the layer in the inode number's high bits.
+fn has_own_numbers(file: &File) -> bool {
+    const OVERLAYFS: u32 = 0x794c_7630;
+    const BTRFS: u32 = 0x9123_683e;
+    rustix::fs::fstatfs(file).is_ok_and(|fs| matches!(fs.f_type as u32, OVERLAYFS | BTRFS))
+}
+
+fn fd_path(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+fn numbered_entries(directory: &str) -> Vec<u32> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+/// Parses `start-end rwxp offset major:minor inode   path`.
+pub(super) fn parse_maps_line(line: &[u8]) -> Option<(Mapping, &[u8])> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut field = || str::from_utf8(fields.next()?).ok();
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let (start, end) = field()?.split_once('-')?;
+    let permissions = field()?;
+    let offset = hex(field()?)?;
+    let (major, minor) = field()?.split_once(':')?;
+    let id = FileId {
+        major: hex(major)? as u32,
+        minor: hex(minor)? as u32,
+        inode: field()?.parse().ok()?,
+    };
+    let path = fields.next().unwrap_or_default().trim_ascii_start();
+    let bits = [
+        ('r', libc::PROT_READ),
+        ('w', libc::PROT_WRITE),
+        ('x', libc::PROT_EXEC),
+    ];
+    let granted = bits
+        .iter()
+        .filter(|(letter, _)| permissions.contains(*letter));
+    let protection = granted.map(|&(_, bit)| bit as u32).sum();
+    Some((
+        Mapping::new(hex(start)?..hex(end)?, offset, protection, id, path),
+        path,
+    ))
+}
