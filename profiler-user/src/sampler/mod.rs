@@ -1,1 +1,185 @@
-//! sampler
+//! Address samples, from perf rings to named [`Sample`]s in time order.
+//!
+//! Each sampled event is opened on every watched CPU, apart from the counters, so that throttling
+//! cannot touch a count. No BPF is involved: the slices that the collector delivers say which
+//! samples are the target's. Three threads share the work, and none waits for the next:
+//!
+//! 1. The recorder's passes on who held each CPU, once a checkpoint, and writes what comes back.
+//! 2. The `reader` empties the rings, opens mapped files, and ties samples to slices.
+//! 3. The `namer` reads symbols and packs batches.
+//!
+//! What waits between them is bounded. Samples beyond the bound are counted as lost.
+
+mod context;
+mod decode;
+mod mechanism;
+mod namer;
+mod plan;
+mod rate;
+mod reader;
+mod ring;
+mod sample;
+mod shortfall;
+mod sideband;
+mod source;
+mod tap;
+#[cfg(test)]
+mod tests;
+mod timeline;
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, anyhow};
+use rustix::event::{EventfdFlags, eventfd};
+
+pub use plan::{Capability, Plan, SampleArgs, capability};
+pub use sample::{Batch, Context, Named, Rate, Sample, SampledEvent, Sampling, is_kernel_address};
+pub use shortfall::{Shortfall, Shortfalls};
+pub use source::DataSource;
+
+use crate::host::Host;
+use crate::model::{SliceSink, Target, Totals};
+use namer::{Namer, Stretch};
+use reader::{Backlog, Reader, Round};
+use timeline::Spans;
+
+/// How long samples wait for a CPU that has not been read, as one that is offline or spared.
+const PATIENCE_NS: u64 = 600_000_000;
+
+/// Samples until `finish`. `T` is a batch as the caller wants it packed.
+pub struct Sampler<T> {
+    sampling: Sampling,
+    spans: Spans,
+    bell: Arc<OwnedFd>,
+    rounds: Sender<Round>,
+    packed: Receiver<(T, Vec<Shortfall>)>,
+    shortfalls: Shortfalls,
+    /// The reader and the namer, each of which ends with whether its warning is due.
+    threads: Vec<(JoinHandle<bool>, &'static str)>,
+}
+
+impl<T: Send + 'static> Sampler<T> {
+    /// Follows mappings from now on, and samples after `delay`. Call it once the counters are open,
+    /// and before the command is started.
+    pub fn open(
+        host: &Host,
+        plan: Plan,
+        target: &Target,
+        delay: Duration,
+        pack: fn(&Batch) -> T,
+    ) -> Result<Self> {
+        let backlog = Backlog::default();
+        let reader = Reader::open(host, &plan, target, delay, backlog.clone())?;
+        let mut sampling = plan.sampling;
+        if !reader.sees_processes() {
+            sampling.warnings.push(
+                "/proc is that of another pid namespace, so processes that were already running \
+                 have no names; mount a /proc of this one"
+                    .into(),
+            );
+        }
+        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let (rounds, rounds_in) = mpsc::channel();
+        let (stretches, stretches_in) = mpsc::channel::<(Stretch, usize)>();
+        let (packed_out, packed) = mpsc::channel();
+        let (rung, call_stacks) = (bell.clone(), sampling.call_stacks);
+        let read = move || reader.run(&rung, &rounds_in, &stretches);
+        let name = move || {
+            let mut namer = Namer::new(call_stacks);
+            for (stretch, bytes) in stretches_in {
+                namer.name(stretch, |batch| {
+                    drop(packed_out.send((pack(&batch), batch.shortfalls)))
+                });
+                backlog.remove(bytes);
+            }
+            namer.is_blind_to_kernel()
+        };
+        let named = |name: &str| thread::Builder::new().name(name.into());
+        let failed = "cannot start a thread for sampling; check `ulimit -u`";
+        let threads = vec![
+            (
+                named("sample-reader").spawn(read).context(failed)?,
+                "a sample ring was full at the end, and kernels before 6.0 do not say how much \
+                 that cost, so more samples may be lost than are counted; use a longer --period",
+            ),
+            (
+                named("sample-namer").spawn(name).context(failed)?,
+                "/proc/kallsyms hides the kernel's addresses, so kernel samples have no names and \
+                 no context; record with CAP_SYSLOG, and kernel.kptr_restrict below 2",
+            ),
+        ];
+        Ok(Self {
+            shortfalls: Shortfalls::new(&sampling),
+            sampling,
+            spans: Spans::default(),
+            bell,
+            rounds,
+            packed,
+            threads,
+        })
+    }
+
+    pub fn sampling(&self) -> &Sampling {
+        &self.sampling
+    }
+
+    /// Every recorded slice must be shown to this.
+    pub fn slices(&mut self) -> &mut impl SliceSink {
+        &mut self.spans
+    }
+
+    /// Says that all the slices of this checkpoint have passed.
+    pub fn checkpoint(&mut self, totals: &Totals) {
+        let all_read_ns = totals.read_at_ns.values().copied().min().unwrap_or(0);
+        let until_ns = all_read_ns.max(totals.end_ns.saturating_sub(PATIENCE_NS));
+        self.send(totals, until_ns, false);
+    }
+
+    fn send(&mut self, totals: &Totals, until_ns: u64, is_last: bool) {
+        let spans = std::mem::take(&mut self.spans);
+        // If the reader has died, `finish` says so.
+        let _ = self.rounds.send(Round {
+            spans,
+            start_ns: totals.start_ns,
+            until_ns,
+            is_last,
+        });
+        let _ = rustix::io::write(&*self.bell, &1u64.to_ne_bytes());
+    }
+
+    /// The next batch, if one is ready.
+    pub fn next_batch(&mut self) -> Option<T> {
+        let (packed, shortfalls) = self.packed.try_recv().ok()?;
+        shortfalls
+            .iter()
+            .for_each(|shortfall| self.shortfalls.add(shortfall));
+        Some(packed)
+    }
+
+    /// Stops at the last checkpoint, and waits until every batch is ready. Returns warnings.
+    pub fn finish(&mut self, totals: &Totals) -> Result<Vec<String>> {
+        let last_read_ns = totals
+            .read_at_ns
+            .values()
+            .copied()
+            .fold(totals.end_ns, u64::max);
+        self.send(totals, last_read_ns, true);
+        let mut warnings = Vec::new();
+        for (thread, warning) in self.threads.drain(..) {
+            let is_due = thread
+                .join()
+                .map_err(|_| anyhow!("sampling broke down; please report this"))?;
+            warnings.extend(is_due.then(|| warning.to_owned()));
+        }
+        Ok(warnings)
+    }
+
+    /// What was missed, up to the last batch taken.
+    pub fn shortfalls(&self) -> &Shortfalls {
+        &self.shortfalls
+    }
+}

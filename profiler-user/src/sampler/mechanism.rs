@@ -1,0 +1,294 @@
+//! Chooses how an event is sampled on one CPU, and says what a sample then is.
+
+use perf_event_open_sys::bindings as abi;
+
+use super::decode::field;
+use super::source::Keep;
+use crate::events::Event;
+use crate::events::sys::{self, perf_event_attr};
+use crate::host::{Host, Pmu, Processor};
+use crate::model::{Role, Scope};
+
+/// Intel's event code for load latency on its big cores.
+const LOAD_LATENCY: u64 = 0xcd;
+/// Intel's events of retired loads and stores, whose PEBS records hold a data address.
+const RETIRED_ACCESSES: std::ops::RangeInclusive<u64> = 0xd0..=0xd3;
+/// MEM_INST_RETIRED.STLB_MISS_LOADS, the same on every big core that has `LOAD_LATENCY`.
+const STLB_MISS_LOADS: u64 = 0x11d0;
+/// The first kernel that decodes IBS's data address and source.
+const IBS_DATA_SINCE: (u32, u32) = (6, 1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Fault,
+    Clock,
+    /// Another software event, or a tracepoint.
+    Software,
+    /// A counter's overflow interrupt.
+    Overflow,
+    Pebs,
+    Ibs,
+}
+
+#[derive(Clone)]
+pub struct Mechanism {
+    pub kind: Kind,
+    pub pmu: String,
+    /// Type, configs, precision and privilege levels. `sample_type` has the fields on the data.
+    pub attr: perf_event_attr,
+    /// The auxiliary event that must lead the group.
+    pub leader: Option<perf_event_attr>,
+    pub keep: Keep,
+    /// Whether `keep` throws most samples away.
+    pub is_wasteful: bool,
+    /// The privilege levels to keep, where the hardware cannot filter them.
+    pub scope: Scope,
+    pub note: String,
+}
+
+impl Mechanism {
+    /// `None` if the event's source cannot take samples.
+    pub fn choose(host: &Host, event: &Event, cpu: u32) -> Option<Self> {
+        let plain = |kind, note: &str| Self {
+            kind,
+            pmu: event.encoding(cpu).pmu.clone(),
+            attr: event.attr(cpu),
+            leader: None,
+            keep: Keep::Everything,
+            is_wasteful: false,
+            scope: Scope::All,
+            note: note.into(),
+        };
+        let attr = event.attr(cpu);
+        match (attr.type_, attr.config as u32) {
+            (
+                abi::PERF_TYPE_SOFTWARE,
+                abi::PERF_COUNT_SW_CPU_CLOCK | abi::PERF_COUNT_SW_TASK_CLOCK,
+            ) => {
+                let mut clock = plain(Kind::Clock, "a timer: code address only");
+                // Opened on a CPU rather than a task, only this clock ticks.
+                clock.attr.config = abi::PERF_COUNT_SW_CPU_CLOCK.into();
+                return Some(clock);
+            }
+            (
+                abi::PERF_TYPE_SOFTWARE,
+                abi::PERF_COUNT_SW_PAGE_FAULTS
+                | abi::PERF_COUNT_SW_PAGE_FAULTS_MIN
+                | abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ,
+            ) => {
+                let mut fault = plain(Kind::Fault, "exact code and data addresses");
+                fault.attr.sample_type = field::ADDR;
+                return Some(fault);
+            }
+            (abi::PERF_TYPE_SOFTWARE | abi::PERF_TYPE_TRACEPOINT, _) => {
+                return Some(plain(Kind::Software, "code address only"));
+            }
+            _ => {}
+        }
+        let pmus = host.pmus();
+        let pmu = |name: &str| pmus.iter().find(|pmu| pmu.name == name);
+        let own = pmu(&event.encoding(cpu).pmu)?;
+        let ibs_has_data = host
+            .kernel_version()
+            .is_some_and(|version| version >= IBS_DATA_SINCE);
+        if own.name.starts_with("ibs_") {
+            let mut ibs = plain(Kind::Ibs, "IBS: exact code address").unfiltered(event);
+            if own.name == "ibs_op" && ibs_has_data {
+                ibs.attr.sample_type = ALL_ON_DATA;
+                ibs.note = "IBS: exact code address, and for loads and stores the data's".into();
+            }
+            return Some(ibs);
+        }
+        if !event.is_hardware() {
+            return None;
+        }
+        let access = Access::named(event);
+        let overflow = |why: &str| {
+            let code = match event.precise() {
+                Some(_) => "precise code address",
+                None => "code address, a little after the cause",
+            };
+            plain(
+                Kind::Overflow,
+                &format!("counter overflow: {code}, and no data address{why}"),
+            )
+        };
+        Some(match (host.processor(), access) {
+            (Processor::Intel { .. }, _) => {
+                let precision = own.capability("max_precise").and_then(|it| it.parse().ok());
+                let precision = precision.unwrap_or(0).min(event.precise().unwrap_or(2));
+                let base = plain(Kind::Pebs, "");
+                match base.pebs(own, access, precision) {
+                    Some(pebs) => pebs,
+                    None if access.is_some() => overflow(" (PEBS is not available here)"),
+                    None => overflow(""),
+                }
+            }
+            (Processor::Amd { .. }, Some(access)) => match pmu("ibs_op") {
+                Some(ibs) if ibs_has_data => {
+                    plain(Kind::Ibs, "").unfiltered(event).ibs(ibs, access)
+                }
+                Some(_) => overflow(" (IBS gives one from Linux 6.1)"),
+                None => overflow(" (IBS is not available here)"),
+            },
+            (Processor::Arm { .. }, _) => overflow(" (Arm's PMUv3 has none)"),
+            _ => overflow(""),
+        })
+    }
+
+    pub fn has_data_addresses(&self) -> bool {
+        self.attr.sample_type & field::ADDR != 0
+    }
+
+    /// `None` if PEBS has no data address to give for this event.
+    fn pebs(mut self, pmu: &Pmu, access: Option<Access>, precision: u8) -> Option<Self> {
+        if precision == 0 {
+            return None;
+        }
+        self.attr.set_precise_ip(precision.into());
+        let loads = named_config(pmu, "mem-loads");
+        let has_latency = match access {
+            Some(Access::MISSED_TLB) if loads?[0] & 0xff == LOAD_LATENCY => {
+                self.program(pmu, [STLB_MISS_LOADS, 0]);
+                self.note =
+                    "PEBS: exact code and data addresses of loads that missed every TLB".into();
+                false
+            }
+            Some(access) => {
+                self.program(pmu, loads?);
+                self.attr.config1 = term(pmu, "ldlat", access.least_cycles)?[1];
+                self.keep = access.keep;
+                self.note = format!(
+                    "PEBS: exact code and data addresses, source and latency of loads {}. The CPU \
+                     times a random part of all loads, so weights compare and are not counts",
+                    access.wording
+                );
+                true
+            }
+            None => {
+                let code = self.attr.config & 0xffff;
+                let is = |named: Option<[u64; 2]>| named.is_some_and(|it| it[0] & 0xffff == code);
+                let is_raw =
+                    self.attr.type_ == pmu.type_id || self.attr.type_ == abi::PERF_TYPE_RAW;
+                let of_memory = is(loads) || is(named_config(pmu, "mem-stores"));
+                if !is_raw || !of_memory && !RETIRED_ACCESSES.contains(&(code & 0xff)) {
+                    return None;
+                }
+                let more = if of_memory {
+                    ", source and latency"
+                } else {
+                    ""
+                };
+                self.note = format!("PEBS: exact code and data addresses{more}");
+                of_memory
+            }
+        };
+        self.attr.sample_type = if has_latency {
+            ALL_ON_DATA
+        } else {
+            field::ADDR
+        };
+        // Where the PMU lists this event, it refuses to give a load's source without it.
+        let times_loads = loads.is_some_and(|loads| (loads[0] ^ self.attr.config) & 0xffff == 0);
+        let auxiliary = named_config(pmu, "mem-loads-aux").filter(|_| times_loads);
+        self.leader = auxiliary.map(|config| sys::attr(pmu.type_id, config[0]));
+        Some(self)
+    }
+
+    fn ibs(mut self, pmu: &Pmu, access: Access) -> Self {
+        // Count operations rather than cycles, so that each is as likely to be picked.
+        let per_operation = term(pmu, "cnt_ctl", 1).unwrap_or_default()[0];
+        let in_hardware = term(pmu, "l3missonly", 1).filter(|_| access.keep == Keep::MissedL3);
+        self.program(pmu, [per_operation | in_hardware.unwrap_or_default()[0], 0]);
+        self.attr.set_precise_ip(0);
+        self.attr.sample_type = ALL_ON_DATA;
+        self.keep = if in_hardware.is_some() {
+            Keep::Accesses
+        } else {
+            access.keep
+        };
+        self.is_wasteful = in_hardware.is_none() && access.keep != Keep::Accesses;
+        self.note = format!(
+            "IBS: exact code and data addresses, source and latency of accesses {}. The period \
+             counts all operations, so weights compare and are not counts",
+            access.wording
+        );
+        self
+    }
+
+    /// IBS refuses the exclusion bits, so the reader applies them.
+    fn unfiltered(mut self, event: &Event) -> Self {
+        self.attr.set_exclude_user(0);
+        self.attr.set_exclude_kernel(0);
+        self.attr.set_exclude_hv(0);
+        self.scope = event.info().scope;
+        self
+    }
+
+    fn program(&mut self, pmu: &Pmu, [config, config1]: [u64; 2]) {
+        self.pmu.clone_from(&pmu.name);
+        self.attr.type_ = pmu.type_id;
+        self.attr.config = config;
+        self.attr.config1 = config1;
+    }
+}
+
+const ALL_ON_DATA: u64 = field::ADDR | field::WEIGHT | field::DATA_SRC;
+
+/// The data accesses that a portable name stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Access {
+    keep: Keep,
+    /// A latency that no such access beats, so that PEBS can pass over most others.
+    least_cycles: u64,
+    wording: &'static str,
+}
+
+impl Access {
+    const MISSED_TLB: Self = Self::new(Keep::MissedTlb, 16, "that missed every TLB");
+
+    const fn new(keep: Keep, least_cycles: u64, wording: &'static str) -> Self {
+        Self {
+            keep,
+            least_cycles,
+            wording,
+        }
+    }
+
+    /// perf's names and raw codes are left alone: they are sampled as they are counted.
+    fn named(event: &Event) -> Option<Self> {
+        let name = event.name().split(':').next()?;
+        let is_portable = !matches!(event.info().role, Role::Other);
+        Some(match name {
+            _ if !is_portable => return None,
+            "l1d-accesses" => Self::new(Keep::Accesses, 3, "of any kind"),
+            "l1d-misses" | "l2-accesses" => Self::new(Keep::MissedL1, 8, "that missed L1"),
+            "l2-misses" | "llc-accesses" => Self::new(Keep::MissedL2, 24, "that missed L2"),
+            "llc-misses" => Self::new(Keep::MissedL3, 50, "that missed the last-level cache"),
+            "dtlb-misses" => Self::MISSED_TLB,
+            _ => return None,
+        })
+    }
+}
+
+/// `config` and `config1` with one term set. `None` if the PMU has no such term.
+fn term(pmu: &Pmu, name: &str, value: u64) -> Option<[u64; 2]> {
+    let field = pmu.fields().into_iter().find(|field| field.name == name)?;
+    let mut config = [0; 2];
+    *config.get_mut(field.word)? = field.place(value)?;
+    Some(config)
+}
+
+/// `config` and `config1` of an event that sysfs lists.
+fn named_config(pmu: &Pmu, name: &str) -> Option<[u64; 2]> {
+    let (_, terms) = pmu.event(name)?;
+    terms.split(',').try_fold([0; 2], |config, text| {
+        let (name, value) = text.split_once('=').unwrap_or((text, "1"));
+        let value = match value.strip_prefix("0x") {
+            Some(hex) => u64::from_str_radix(hex, 16),
+            None => value.parse(),
+        };
+        let bits = term(pmu, name, value.ok()?)?;
+        Some([config[0] | bits[0], config[1] | bits[1]])
+    })
+}

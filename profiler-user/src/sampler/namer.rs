@@ -1,0 +1,184 @@
+//! Gives samples their names and their context, replaying the changes to address spaces in step.
+//!
+//! Reading symbols can take seconds, so this has a thread of its own, behind the reader's.
+
+use std::sync::Arc;
+
+use super::decode::{Mode, RawSample, visible};
+use super::timeline::Tie;
+use super::{Batch, Context, Named, Sample, Shortfall, context, is_kernel_address};
+use crate::symbols::{Change, Kernel, Location, Processes, UNKNOWN};
+
+/// A batch is closed at this many samples and frames, which bounds the size of a chunk.
+const BATCH_ITEMS: usize = 8192;
+
+/// A sample of the target that has yet to be named.
+#[derive(Debug)]
+pub struct Tied {
+    pub event: usize,
+    pub cpu: u32,
+    /// It can only have been taken in a task, so its call stack was not asked for.
+    pub always_task: bool,
+    pub raw: RawSample,
+    pub tie: Tie,
+}
+
+/// All that happened up to `until_ns`, in time order.
+#[derive(Debug, Default)]
+pub struct Stretch {
+    pub until_ns: u64,
+    pub changes: Vec<(u64, Change)>,
+    pub samples: Vec<Tied>,
+    pub shortfalls: Vec<Shortfall>,
+}
+
+#[derive(Default)]
+pub struct Namer {
+    call_stacks: bool,
+    processes: Processes,
+    /// Read when first needed.
+    kernel: Option<Kernel>,
+}
+
+impl Namer {
+    pub fn new(call_stacks: bool) -> Self {
+        Self {
+            call_stacks,
+            ..Self::default()
+        }
+    }
+
+    /// Whether kernel addresses were met and could not be named.
+    pub fn is_blind_to_kernel(&self) -> bool {
+        self.kernel.as_ref().is_some_and(Kernel::is_hidden)
+    }
+
+    pub fn name(&mut self, stretch: Stretch, mut emit: impl FnMut(Batch)) {
+        self.kernel.take_if(|kernel| kernel.is_stale());
+        let mut changes = stretch.changes.into_iter().peekable();
+        let mut batch = Batch {
+            samples: Vec::new(),
+            shortfalls: stretch.shortfalls,
+        };
+        let mut items = 0;
+        for tied in stretch.samples {
+            while let Some((time_ns, change)) = changes.next_if(|it| it.0 <= tied.raw.time_ns) {
+                self.processes.apply(time_ns, change);
+            }
+            let sample = self.sample(tied);
+            items += 1 + sample.callers.len();
+            batch.samples.push(sample);
+            if items >= BATCH_ITEMS {
+                emit(std::mem::take(&mut batch));
+                items = 0;
+            }
+        }
+        changes.for_each(|(time_ns, change)| self.processes.apply(time_ns, change));
+        self.processes.sweep(stretch.until_ns);
+        if batch != Batch::default() {
+            emit(batch);
+        }
+    }
+
+    fn sample(&mut self, tied: Tied) -> Sample {
+        let Tied { raw, tie, .. } = tied;
+        let idle = tie.idle.then_some(0);
+        let pid = visible(raw.pid)
+            .or(tie.task.as_ref().and_then(|task| task.pid))
+            .or(idle);
+        let tid = visible(raw.tid)
+            .or(tie.task.as_ref().and_then(|task| task.tid))
+            .or(idle);
+        let named = |address, location| Named { address, location };
+        let (kernel_frames, user_frames) = raw.chain.split_at(raw.kernel_frames);
+        // A stack's first frame is where the interrupt struck. That is `ip`, or with PEBS and IBS a
+        // few instructions later, and at times on the other side of a system call.
+        let kernel_callers = kernel_frames
+            .iter()
+            .skip(1)
+            .filter(|_| raw.mode == Mode::Kernel);
+        let context = if raw.mode == Mode::Kernel && !tied.always_task {
+            let kernel = self.kernel();
+            let calls = kernel_callers
+                .clone()
+                .map(|address| address.wrapping_sub(1));
+            context::of_kernel_stack(
+                raw.ip
+                    .into_iter()
+                    .chain(calls)
+                    .map(|it| kernel.function(it)),
+            )
+        } else {
+            Context::Task
+        };
+        let mut callers = Vec::new();
+        if self.call_stacks && raw.mode != Mode::Foreign {
+            // Where user code entered the kernel is an instruction, and no return address.
+            let entry = user_frames
+                .iter()
+                .take(usize::from(raw.mode == Mode::Kernel));
+            // Without frame pointers a walk goes astray, and might land among the kernel's names.
+            let returns = user_frames
+                .iter()
+                .skip(1)
+                .take_while(|&&it| it != 0 && !is_kernel_address(it));
+            let frames = (kernel_callers.map(|it| (it, 1)))
+                .chain(entry.map(|it| (it, 0)))
+                .chain(returns.map(|it| (it, 1)));
+            for (&address, back) in frames {
+                callers.push(named(address, self.code(pid, address.wrapping_sub(back))));
+            }
+        }
+        let foreign = (raw.mode == Mode::Foreign).then(|| Location::unnamed("[guest]", None));
+        let code = raw
+            .ip
+            .map(|ip| named(ip, foreign.clone().unwrap_or_else(|| self.code(pid, ip))));
+        let data = raw.address.map(|address| {
+            named(
+                address,
+                foreign.unwrap_or_else(|| self.data(pid, address, raw.stack_pointer)),
+            )
+        });
+        Sample {
+            event: tied.event,
+            cpu: tied.cpu,
+            time_ns: raw.time_ns,
+            pid,
+            tid,
+            task: tie.task,
+            slice_start_ns: tie.slice_start_ns,
+            context,
+            period: raw.period.unwrap_or(1),
+            code,
+            callers,
+            data,
+            data_source: raw.source,
+            latency: raw.latency,
+        }
+    }
+
+    fn kernel(&mut self) -> &Kernel {
+        self.kernel.get_or_insert_with(Kernel::load)
+    }
+
+    fn code(&mut self, pid: Option<u32>, address: u64) -> Arc<Location> {
+        match pid {
+            _ if is_kernel_address(address) => self.kernel().code(address),
+            Some(pid) => self.processes.code(pid, address),
+            None => Location::unnamed(UNKNOWN, None),
+        }
+    }
+
+    fn data(
+        &mut self,
+        pid: Option<u32>,
+        address: u64,
+        stack_pointer: Option<u64>,
+    ) -> Arc<Location> {
+        match pid {
+            _ if is_kernel_address(address) => self.kernel().data(address),
+            Some(pid) => self.processes.data(pid, address, stack_pointer),
+            None => Location::unnamed(UNKNOWN, None),
+        }
+    }
+}

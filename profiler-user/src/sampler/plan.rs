@@ -1,0 +1,284 @@
+//! From the options to an event that is ready to open on each CPU.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow};
+
+use super::decode::{BASIC_FIELDS, field};
+use super::mechanism::{Kind, Mechanism};
+use super::rate::{Bounds, Wish, kernel_limit};
+use super::{Rate, SampledEvent, Sampling};
+use crate::events::{self, Event};
+use crate::host::{Host, Problem};
+use crate::model::{Encoding, WrongCall};
+
+/// Each takes a ring on every CPU, and most a counter too.
+const MAX_SAMPLED: usize = 4;
+/// Its number among the registers that a sample can hold.
+const STACK_POINTER: u64 = if cfg!(target_arch = "aarch64") { 31 } else { 7 };
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Sampling")]
+pub struct SampleArgs {
+    /// Also sample this event's code and data addresses, for `report --by code` or `data`
+    #[arg(long = "sample", value_name = "EVENT")]
+    pub sampled: Vec<String>,
+    /// Take a sample every N events (nanoseconds for a clock); `list` shows each event's minimum
+    #[arg(short = 'c', long, value_name = "N", conflicts_with = "frequency", value_parser = at_least_one)]
+    pub period: Option<u64>,
+    /// Adapt the period to this many samples a second on each CPU [default: about 1000]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = at_least_one)]
+    pub frequency: Option<u64>,
+    /// Store each sample's call stack, found through frame pointers
+    #[arg(short = 'g', long = "call-graph")]
+    pub call_stacks: bool,
+    /// Accept a period below the event's minimum, which can all but stop the machine
+    #[arg(long)]
+    pub allow_low_period: bool,
+}
+
+fn at_least_one(text: &str) -> Result<u64, &'static str> {
+    let number = text.parse().ok().filter(|&number| number > 0);
+    number.ok_or("give a whole number; the minimum is 1, even with --allow-low-period")
+}
+
+/// What `list` says of sampling an event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Capability {
+    pub data_addresses: bool,
+    /// `None` if it cannot be sampled.
+    pub min_period: Option<u64>,
+    pub note: String,
+}
+
+pub fn capability(host: &Host, event: &Event) -> Capability {
+    // One CPU of each PMU stands for all.
+    let info = event.info();
+    let cpus = info
+        .encodings
+        .iter()
+        .map(|it| it.cpus.first().copied().unwrap_or(0));
+    let mechanisms: Option<Vec<_>> = cpus
+        .map(|cpu| Mechanism::choose(host, event, cpu))
+        .collect();
+    let mechanisms = mechanisms.unwrap_or_default();
+    Capability {
+        data_addresses: mechanisms.iter().any(Mechanism::has_data_addresses),
+        min_period: mechanisms.iter().map(|it| Bounds::of(it, &info).safe).max(),
+        note: match mechanisms.is_empty() {
+            true => "its source only counts, and takes no samples".into(),
+            false => describe(&mechanisms),
+        },
+    }
+}
+
+fn describe(mechanisms: &[Mechanism]) -> String {
+    match mechanisms {
+        [first, rest @ ..] if rest.iter().all(|it| it.note == first.note) => first.note.clone(),
+        _ => {
+            let notes = mechanisms
+                .iter()
+                .map(|it| format!("On {}, {}", it.pmu, it.note));
+            notes.collect::<Vec<_>>().join(". ")
+        }
+    }
+}
+
+/// One sampled event.
+pub struct Planned {
+    pub event: Event,
+    /// One for each PMU, with `attr` complete.
+    pub mechanisms: Vec<Mechanism>,
+    /// Each CPU's place in `mechanisms`.
+    pub places: BTreeMap<u32, usize>,
+}
+
+pub struct Plan {
+    pub sampling: Sampling,
+    pub events: Vec<Planned>,
+}
+
+impl SampleArgs {
+    pub fn is_given(&self) -> bool {
+        self.first_option().is_some() || !self.sampled.is_empty()
+    }
+
+    fn first_option(&self) -> Option<&'static str> {
+        let options = [
+            ("--period", self.period.is_some()),
+            ("--frequency", self.frequency.is_some()),
+            ("-g", self.call_stacks),
+            ("--allow-low-period", self.allow_low_period),
+        ];
+        options
+            .into_iter()
+            .find_map(|(name, given)| given.then_some(name))
+    }
+
+    /// Checks the call, which needs no privilege. `None` if nothing is to be sampled. `cpus` are
+    /// the watched ones, or `None` for all.
+    pub fn plan(&self, host: &Host, cpus: Option<&[u32]>) -> Result<Option<Plan>> {
+        self.plan_within(host, cpus, kernel_limit())
+    }
+
+    pub(super) fn plan_within(
+        &self,
+        host: &Host,
+        cpus: Option<&[u32]>,
+        limit_hz: u64,
+    ) -> Result<Option<Plan>> {
+        let wrong = |text: String| Err(WrongCall(text).into());
+        match (self.sampled.len(), self.first_option()) {
+            (0, None) => return Ok(None),
+            (0, Some(option)) => {
+                return wrong(format!(
+                    "{option} is about samples, and no event is sampled (-e only counts). Add \
+                     --sample EVENT, such as --sample llc-misses or --sample cpu-clock"
+                ));
+            }
+            (..=MAX_SAMPLED, _) => {}
+            _ => return wrong(format!("one run samples at most {MAX_SAMPLED} events")),
+        }
+        let cpus = match cpus {
+            Some(cpus) => cpus.to_vec(),
+            None => host.possible_cpus()?,
+        };
+        let wish = Wish {
+            rate: self
+                .period
+                .map(Rate::Period)
+                .or(self.frequency.map(Rate::Frequency)),
+            allow_low_period: self.allow_low_period,
+            limit_hz,
+        };
+        let mut plan = Plan {
+            sampling: Sampling {
+                call_stacks: self.call_stacks,
+                page_bytes: rustix::param::page_size() as u64,
+                ..Sampling::default()
+            },
+            events: Vec::new(),
+        };
+        for spec in &self.sampled {
+            let event = events::resolve_one(host, spec, &cpus)?;
+            if plan
+                .sampling
+                .events
+                .iter()
+                .any(|it| it.name == event.name())
+            {
+                return wrong(format!("`{}` is sampled twice. Name it once", event.name()));
+            }
+            plan.add(host, event, &cpus, &wish)?;
+        }
+        Ok(Some(plan))
+    }
+}
+
+impl Plan {
+    fn add(&mut self, host: &Host, event: Event, cpus: &[u32], wish: &Wish) -> Result<()> {
+        let info = event.info();
+        let name = &info.name;
+        let mut by_pmu = BTreeMap::<_, Vec<u32>>::new();
+        for &cpu in cpus {
+            by_pmu
+                .entry(event.encoding(cpu).pmu.clone())
+                .or_default()
+                .push(cpu);
+        }
+        let chosen = by_pmu
+            .values()
+            .map(|cpus| Mechanism::choose(host, &event, cpus[0]));
+        let mut mechanisms = chosen.collect::<Option<Vec<_>>>().unwrap_or_default();
+        let strictest = mechanisms
+            .iter()
+            .map(|it| (Bounds::of(it, &info), it))
+            .max_by_key(|it| it.0);
+        let Some((bounds, mechanism)) = strictest else {
+            let problem = Problem::new(
+                "its source only counts, and takes no samples",
+                "Count it with -e, and sample an event such as cpu-clock",
+            );
+            return Err(anyhow!(problem).context(format!("cannot sample `{name}`")));
+        };
+        let rate = wish.settle(name, mechanism, bounds, &mut self.sampling.warnings)?;
+        let is_clock = mechanism.kind == Kind::Clock;
+        if let (true, Rate::Period(period), Some((6, 16 | 17))) =
+            (is_clock, rate, host.kernel_version())
+            && period.saturating_mul(wish.limit_hz) < 2_000_000_000
+        {
+            return Err(anyhow!(Problem::new(
+                format!(
+                    "the kernel may throttle {name} at this period, which can hang Linux 6.16 and 6.17"
+                ),
+                format!(
+                    "Use --period {} or more",
+                    2_000_000_000u64.div_ceil(wish.limit_hz.max(1))
+                ),
+            )));
+        }
+        for mechanism in &mut mechanisms {
+            complete(mechanism, rate, self.sampling.call_stacks);
+        }
+        let description = describe(&mechanisms);
+        let data_addresses = mechanisms.iter().any(Mechanism::has_data_addresses);
+        if mechanisms.iter().any(|it| it.kind == Kind::Overflow) {
+            self.sampling
+                .warnings
+                .push(format!("{name} is sampled by {description}"));
+        }
+        let is_hybrid = by_pmu.len() > 1;
+        let encodings = mechanisms
+            .iter()
+            .zip(by_pmu.values())
+            .map(|(it, cpus)| Encoding {
+                pmu: it.pmu.clone(),
+                kind: it.attr.type_,
+                config: [it.attr.config, it.attr.config1, it.attr.config2],
+                vendor_event: None,
+                cpus: if is_hybrid { cpus.clone() } else { Vec::new() },
+            });
+        self.sampling.events.push(SampledEvent {
+            name: name.clone(),
+            description,
+            data_addresses,
+            is_clock,
+            rate,
+            encodings: encodings.collect(),
+        });
+        let groups = by_pmu.into_values().enumerate();
+        let places = groups.flat_map(|(place, cpus)| cpus.into_iter().map(move |cpu| (cpu, place)));
+        self.events.push(Planned {
+            event,
+            mechanisms,
+            places: places.collect(),
+        });
+        Ok(())
+    }
+}
+
+/// Adds the rate, and the fields that do not depend on the hardware.
+fn complete(mechanism: &mut Mechanism, rate: Rate, call_stacks: bool) {
+    let (kind, has_data) = (mechanism.kind, mechanism.has_data_addresses());
+    let attr = &mut mechanism.attr;
+    attr.sample_type |= BASIC_FIELDS | field::IP;
+    attr.set_sample_id_all(1);
+    match rate {
+        // Asking a software event for a period that is fixed makes it sample every time.
+        Rate::Period(period) => attr.sample_period = period,
+        Rate::Frequency(hz) => {
+            attr.set_freq(1);
+            attr.sample_freq = hz;
+            attr.sample_type |= field::PERIOD;
+        }
+    }
+    // The kernel's stack tells the context. Faults are only ever counted in tasks.
+    if call_stacks || kind != Kind::Fault {
+        attr.sample_type |= field::CALLCHAIN;
+        attr.set_exclude_callchain_user((!call_stacks).into());
+    }
+    if has_data {
+        attr.sample_type |= field::REGS_USER;
+        attr.sample_regs_user = 1 << STACK_POINTER;
+    }
+}

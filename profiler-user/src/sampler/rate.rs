@@ -1,0 +1,133 @@
+//! How often an event may be sampled.
+
+use super::Rate;
+use super::mechanism::{Kind, Mechanism};
+use crate::model::{EventInfo, Role, WrongCall};
+
+/// About 1,000, and out of step with the scheduler's tick.
+const DEFAULT_HZ: u64 = 997;
+/// For IBS where most operations are thrown away, as they did not miss.
+const WASTEFUL_HZ: u64 = 9973;
+const SECOND_NS: u64 = 1_000_000_000;
+/// The kernel refuses periods with the top bit set.
+const MAX_PERIOD: u64 = i64::MAX as u64;
+
+/// The shortest periods of an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Bounds {
+    /// Below this it takes `--allow-low-period`.
+    pub safe: u64,
+    /// The kernel or the hardware goes no lower.
+    floor: u64,
+    reason: &'static str,
+}
+
+impl Bounds {
+    /// Each safe period keeps a CPU that does nothing but cause the event near 50,000 samples a
+    /// second or below. Software events cost less to sample than to cause.
+    pub fn of(mechanism: &Mechanism, info: &EventInfo) -> Self {
+        let interrupts = "a CPU that causes it at full speed would do little but take samples";
+        let (safe, floor, reason) = match (mechanism.kind, &info.role) {
+            (Kind::Fault | Kind::Software, _) => (1, 1, ""),
+            (Kind::Clock, _) => (
+                50_000,
+                10_000,
+                "the timer's interrupts would crowd out the work",
+            ),
+            (Kind::Ibs, _) => (100_000, 0x90, interrupts),
+            (_, Role::Misses(unit)) => match unit.as_str() {
+                "llc" | "dtlb" | "itlb" => (2_000, 2, interrupts),
+                _ => (10_000, 2, interrupts),
+            },
+            (Kind::Pebs, _) => (10_000, 2, interrupts),
+            _ => (100_000, 2, interrupts),
+        };
+        Self {
+            safe,
+            floor,
+            reason,
+        }
+    }
+}
+
+/// What the user asked for, and what the kernel allows.
+#[derive(Clone, Copy, Debug)]
+pub struct Wish {
+    pub rate: Option<Rate>,
+    pub allow_low_period: bool,
+    /// `kernel.perf_event_max_sample_rate`.
+    pub limit_hz: u64,
+}
+
+impl Wish {
+    /// The rate to program. What differs from the wish goes to `warnings`.
+    pub fn settle(
+        &self,
+        name: &str,
+        mechanism: &Mechanism,
+        bounds: Bounds,
+        warnings: &mut Vec<String>,
+    ) -> Result<Rate, WrongCall> {
+        let limit = self.limit_hz;
+        let wanted_hz = if mechanism.is_wasteful {
+            WASTEFUL_HZ
+        } else {
+            DEFAULT_HZ
+        };
+        let default_hz = wanted_hz.min(limit / 2).max(1);
+        if self.rate.is_none() && default_hz < DEFAULT_HZ {
+            warnings.push(format!(
+                "sampling {name} only {default_hz} times a second, because \
+                 kernel.perf_event_max_sample_rate is down to {limit}"
+            ));
+        }
+        let period = match self.rate.unwrap_or(Rate::Frequency(default_hz)) {
+            Rate::Frequency(hz) if hz > limit => {
+                return Err(WrongCall(format!(
+                    "--frequency {hz} is above the kernel's limit of {limit} samples a second \
+                     (kernel.perf_event_max_sample_rate, which it lowers when sampling takes too \
+                     long). Use --frequency {} or less",
+                    (limit / 2).max(1)
+                )));
+            }
+            Rate::Frequency(hz) if mechanism.kind == Kind::Clock => SECOND_NS / hz.max(1),
+            Rate::Frequency(hz) => return Ok(Rate::Frequency(hz)),
+            Rate::Period(period) => period,
+        };
+        let Bounds {
+            safe,
+            floor,
+            reason,
+        } = bounds;
+        if period > MAX_PERIOD {
+            return Err(WrongCall(format!("the longest --period is {MAX_PERIOD}")));
+        }
+        if period < safe && !self.allow_low_period {
+            let unit = match mechanism.kind {
+                Kind::Clock => format!(" ns (--frequency {})", SECOND_NS / safe),
+                _ => String::new(),
+            };
+            return Err(WrongCall(format!(
+                "a period of {period} is below the minimum for {name}, {safe}{unit}: {reason}, and \
+                 the kernel may throttle it or lower its limit for every tool. Use --period {safe} \
+                 or more, or add --allow-low-period"
+            )));
+        }
+        if period < floor {
+            warnings.push(format!(
+                "sampling {name} with a period of {floor}, the least that the kernel takes"
+            ));
+        }
+        // IBS has no room for the low four bits.
+        let step = if mechanism.kind == Kind::Ibs { 16 } else { 1 };
+        Ok(Rate::Period(period.max(floor) / step * step))
+    }
+}
+
+/// The kernel's current limit on samples a second. It lowers this by itself.
+pub fn kernel_limit() -> u64 {
+    let text = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
+    text.ok()
+        .and_then(|text| text.trim().parse().ok())
+        .unwrap_or(100_000)
+}

@@ -1,0 +1,185 @@
+//! A perf event and its mmap ring.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use perf_event_open_sys::bindings::{perf_event_attr, perf_event_mmap_page};
+use rustix::mm::{MapFlags, ProtFlags};
+
+use crate::events::sys;
+
+/// Room for the longest record that we ask for: a mapping with a path of PATH_MAX.
+const LONGEST_RECORD: usize = 4096 + 256;
+const HEADER_LEN: usize = 8;
+
+pub struct Ring {
+    event: OwnedFd,
+    /// The event that must lead the group, where the PMU wants one.
+    leader: Option<OwnedFd>,
+    /// The control page, followed by `size` bytes of records.
+    base: NonNull<perf_event_mmap_page>,
+    size: usize,
+    /// Holds a record that wraps around the end.
+    scratch: Vec<u8>,
+}
+
+// SAFETY: the mapping belongs to this value alone, and is tied to no thread.
+unsafe impl Send for Ring {}
+
+impl Ring {
+    /// Opens the event on a CPU, disabled, with a ring of `size` bytes, a power of two.
+    pub fn open(
+        mut attr: perf_event_attr,
+        leader: Option<perf_event_attr>,
+        cpu: u32,
+        size: usize,
+    ) -> io::Result<Self> {
+        let open = |mut attr: perf_event_attr, group: Option<BorrowedFd<'_>>| {
+            attr.set_disabled(group.is_none().into());
+            attr.set_pinned(group.is_none().into());
+            attr.set_use_clockid(1);
+            attr.clockid = libc::CLOCK_MONOTONIC;
+            sys::perf_event_open(&attr, -1, cpu as i32, group, 0)
+        };
+        let size = size.max(page_size());
+        attr.set_watermark(1);
+        if attr.wakeup_watermark == 0 {
+            attr.wakeup_watermark = (size / 4) as u32;
+        }
+        let leader = leader.map(|leader| open(leader, None)).transpose()?;
+        let event = open(attr, leader.as_ref().map(AsFd::as_fd))?;
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        let (anywhere, length) = (std::ptr::null_mut(), page_size() + size);
+        // SAFETY: a new mapping at an address of the kernel's choice aliases nothing.
+        let base =
+            unsafe { rustix::mm::mmap(anywhere, length, access, MapFlags::SHARED, &event, 0) }?;
+        Ok(Self {
+            event,
+            leader,
+            base: NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
+            size,
+            scratch: Vec::new(),
+        })
+    }
+
+    pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
+        let fd = self.leader.as_ref().unwrap_or(&self.event).as_fd();
+        if enabled {
+            sys::enable(fd)
+        } else {
+            sys::disable(fd)
+        }
+    }
+
+    /// The words of `read_format` after the count. `None` if the event is off the PMU for good.
+    pub fn read(&self) -> Option<[u64; 2]> {
+        let mut words = [[0; 8]; 3];
+        let length = rustix::io::read(&self.event, words.as_flattened_mut()).ok()?;
+        (length > 0).then(|| [words[1], words[2]].map(u64::from_ne_bytes))
+    }
+
+    /// Passes on each waiting record. Returns whether the ring was so full that later ones may
+    /// have been dropped, which the kernel reports only when it next has something to write.
+    pub fn drain(&mut self, mut each: impl FnMut(&[u8])) -> bool {
+        let page = self.base.as_ptr();
+        // SAFETY: both are aligned words of the control page, which lives as long as `self`.
+        let (head, tail) = unsafe {
+            (
+                AtomicU64::from_ptr(&raw mut (*page).data_head),
+                AtomicU64::from_ptr(&raw mut (*page).data_tail),
+            )
+        };
+        let (from, to) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
+        let waiting = (to.wrapping_sub(from) as usize).min(self.size);
+        let start = from as usize % self.size;
+        let until_end = waiting.min(self.size - start);
+        // SAFETY: both parts lie within the mapping, and between tail and head, where the kernel
+        // does not write until the tail has moved.
+        let (first, second) = unsafe {
+            let data = page.cast::<u8>().add(page_size());
+            (
+                std::slice::from_raw_parts(data.add(start), until_end),
+                std::slice::from_raw_parts(data, waiting - until_end),
+            )
+        };
+        split_records(first, second, &mut self.scratch, &mut each);
+        let used = head.load(Ordering::Acquire).wrapping_sub(from) as usize;
+        tail.store(to, Ordering::Release);
+        used + LONGEST_RECORD > self.size
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `open` made, and no borrow of it is left.
+        let _ = unsafe { rustix::mm::munmap(self.base.as_ptr().cast(), page_size() + self.size) };
+    }
+}
+
+fn page_size() -> usize {
+    rustix::param::page_size()
+}
+
+/// Cuts the two parts of a ring into records. Only a record's body can straddle them.
+fn split_records<'a>(
+    mut first: &'a [u8],
+    mut second: &'a [u8],
+    scratch: &mut Vec<u8>,
+    each: &mut impl FnMut(&[u8]),
+) {
+    loop {
+        if first.is_empty() {
+            first = std::mem::take(&mut second);
+        }
+        let Some(&[.., low, high]) = first.first_chunk::<HEADER_LEN>() else {
+            return;
+        };
+        let length = usize::from(u16::from_ne_bytes([low, high]));
+        if length < HEADER_LEN || length > first.len() + second.len() {
+            return;
+        }
+        if let Some((record, rest)) = first.split_at_checked(length) {
+            each(record);
+            first = rest;
+        } else {
+            let (end, rest) = second.split_at(length - first.len());
+            scratch.clear();
+            scratch.extend_from_slice(first);
+            scratch.extend_from_slice(end);
+            each(scratch);
+            (first, second) = (rest, &[]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::split_records;
+
+    #[test]
+    fn records_come_whole_wherever_the_ring_wraps() {
+        let record = |length: u16| {
+            let mut bytes = vec![length as u8; length.into()];
+            bytes[6..8].copy_from_slice(&length.to_ne_bytes());
+            bytes
+        };
+        let records = [8, 40, 16].map(record);
+        let bytes = records.concat();
+        for wrap in (0..=bytes.len()).step_by(8) {
+            let (first, second) = bytes.split_at(wrap);
+            let mut seen = Vec::new();
+            split_records(first, second, &mut Vec::new(), &mut |it| {
+                seen.push(it.to_vec())
+            });
+            assert_eq!(seen, records, "wrapped at {wrap}");
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Follows every address space: /proc at the start, and the kernel's reports from then on.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use perf_event_open_sys::bindings as abi;
+
+use super::decode::{self, BASIC_FIELDS, Record};
+use super::ring::Ring;
+use crate::events::sys;
+use crate::host::{Host, monotonic_ns};
+use crate::model::Target;
+use crate::symbols::{Change, Files};
+
+const RING_BYTES: usize = 512 << 10;
+/// How many processes are read from /proc between two looks at the rings.
+const SCAN_STEP: usize = 8;
+/// The least time from one reading of all /proc to the next.
+const RESCAN_NS: u64 = 1_000_000_000;
+
+struct Lane {
+    changes: Ring,
+    /// Wakes the reader at each executable mapping, so that it can open the file while its
+    /// process is still there. Other mappings are far more common, and wake no one.
+    doorbell: Ring,
+    /// The time of the last change that is known not to follow a loss.
+    sound_until_ns: u64,
+    running_ns: u64,
+}
+
+pub struct Sideband {
+    host: Host,
+    lanes: BTreeMap<u32, Lane>,
+    with_data: bool,
+    files: Files,
+    /// Not in order.
+    pub changes: Vec<(u64, Change)>,
+    /// How often changes were lost.
+    pub gaps: u64,
+    to_scan: Vec<u32>,
+    /// When /proc was last read from, and when all of it is to be read again.
+    scanned_ns: u64,
+    rescan_at_ns: Option<u64>,
+}
+
+impl Sideband {
+    /// `with_data` also follows the mappings that hold no code.
+    pub fn new(host: &Host, with_data: bool) -> Self {
+        Self {
+            host: host.clone(),
+            lanes: BTreeMap::new(),
+            with_data,
+            files: Files::new(),
+            changes: Vec::new(),
+            gaps: 0,
+            to_scan: Vec::new(),
+            scanned_ns: 0,
+            rescan_at_ns: None,
+        }
+    }
+
+    pub fn sees_processes(&self) -> bool {
+        self.files.sees_processes()
+    }
+
+    /// Starts to listen on a CPU, or starts again.
+    pub fn watch(&mut self, cpu: u32) -> io::Result<()> {
+        let mut attr = sys::attr(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
+        attr.sample_type = BASIC_FIELDS;
+        attr.read_format = abi::PERF_FORMAT_TOTAL_TIME_RUNNING.into();
+        attr.set_sample_id_all(1);
+        attr.set_mmap(1);
+        attr.set_mmap2(1);
+        let mut eager = attr;
+        eager.wakeup_watermark = 1;
+        attr.set_mmap_data(self.with_data.into());
+        attr.set_comm(1);
+        attr.set_comm_exec(1);
+        attr.set_task(1);
+        let lane = Lane {
+            changes: Ring::open(attr, None, cpu, RING_BYTES)?,
+            doorbell: Ring::open(eager, None, cpu, 0)?,
+            sound_until_ns: monotonic_ns(),
+            running_ns: 0,
+        };
+        lane.changes.set_enabled(true)?;
+        lane.doorbell.set_enabled(true)?;
+        self.lanes.insert(cpu, lane);
+        Ok(())
+    }
+
+    /// Listens again on the CPUs that have come online since `since_ns`. Going offline ends a
+    /// CPU's events for good.
+    pub fn check_health(&mut self, since_ns: u64) {
+        for cpu in self.host.online_cpus().unwrap_or_default() {
+            let is_alive = self.lanes.get_mut(&cpu).is_some_and(|lane| {
+                let running_ns = lane.changes.read().map_or(0, |[running_ns, _]| running_ns);
+                std::mem::replace(&mut lane.running_ns, running_ns) < running_ns
+            });
+            if !is_alive && self.watch(cpu).is_ok() {
+                self.lose(since_ns);
+            }
+        }
+    }
+
+    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let rings = self
+            .lanes
+            .values()
+            .flat_map(|lane| [&lane.changes, &lane.doorbell]);
+        rings.map(AsFd::as_fd)
+    }
+
+    /// Reads the processes that are already running, as far as they can be the target.
+    pub fn scan(&mut self, target: &Target) {
+        let only_pids = Target {
+            pids: Vec::new(),
+            ..target.clone()
+        }
+        .is_every_task();
+        self.to_scan = match target {
+            Target { command: true, .. } => Vec::new(),
+            Target { pids, .. } if only_pids && !pids.is_empty() => pids.clone(),
+            _ => self.files.running(),
+        };
+        for _ in 0..self.to_scan.len().div_ceil(SCAN_STEP) {
+            self.drain();
+        }
+    }
+
+    /// Whether `drain` has work to do that no ring will announce.
+    pub fn is_scanning(&self) -> bool {
+        !self.to_scan.is_empty()
+    }
+
+    /// Changes since this time are missing.
+    pub fn lose(&mut self, since_ns: u64) {
+        self.gaps += 1;
+        self.changes.push((since_ns, Change::Forget));
+        self.files.note(&Change::Forget);
+        self.to_scan.clear();
+        self.rescan_at_ns = Some(self.scanned_ns + RESCAN_NS);
+    }
+
+    /// Returns whether the doorbell had rung.
+    pub fn drain(&mut self) -> bool {
+        let (mut fresh, mut losses, mut rang) = (Vec::new(), Vec::new(), false);
+        for lane in self.lanes.values_mut() {
+            lane.doorbell.drain(|_| rang = true);
+            // A full ring is taken for a loss at once, so the LOST record has nothing to add.
+            let was_full = lane.changes.drain(|bytes| {
+                if let Some(Record::Change {
+                    time_ns,
+                    change,
+                    path,
+                }) = decode::decode(bytes, BASIC_FIELDS)
+                {
+                    lane.sound_until_ns = time_ns;
+                    let is_code =
+                        matches!(&change, Change::Map { mapping, .. } if mapping.is_executable());
+                    fresh.push((time_ns, change, is_code.then(|| path.to_vec())));
+                }
+            });
+            losses.extend(was_full.then_some(lane.sound_until_ns));
+        }
+        fresh.sort_by_key(|&(time_ns, ..)| time_ns);
+        for (time_ns, mut change, path) in fresh {
+            self.files.note(&change);
+            match (&mut change, path) {
+                (Change::Map { pid, mapping }, Some(path)) => {
+                    let age = Duration::from_nanos(monotonic_ns().saturating_sub(time_ns));
+                    self.files.hold(*pid, mapping, &path, age);
+                }
+                // Its parent may not have been read yet.
+                (Change::Fork { pid, parent, .. }, _)
+                    if pid != parent && (self.is_scanning() || time_ns < self.scanned_ns) =>
+                {
+                    self.to_scan.insert(0, *pid);
+                }
+                _ => {}
+            }
+            self.changes.push((time_ns, change));
+        }
+        for since_ns in losses {
+            self.lose(since_ns);
+            // What other CPUs reported meanwhile may have been overtaken by what was lost.
+            self.changes.retain(|(time_ns, change)| {
+                *time_ns <= since_ns || matches!(change, Change::Forget)
+            });
+        }
+        self.scan_some();
+        rang
+    }
+
+    fn scan_some(&mut self) {
+        if self
+            .rescan_at_ns
+            .take_if(|at_ns| *at_ns <= monotonic_ns())
+            .is_some()
+        {
+            self.to_scan = self.files.running();
+        }
+        for pid in self
+            .to_scan
+            .split_off(self.to_scan.len().saturating_sub(SCAN_STEP))
+        {
+            let time_ns = monotonic_ns();
+            if let Some(snapshot) = self.files.snapshot(pid) {
+                self.changes.push((time_ns, snapshot));
+                self.scanned_ns = time_ns;
+            }
+        }
+    }
+}

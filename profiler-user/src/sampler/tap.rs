@@ -1,0 +1,141 @@
+//! One sampled event on one CPU: its ring, its health and its losses.
+
+use std::io;
+
+use perf_event_open_sys::bindings as abi;
+
+use super::decode::{self, Mode, RawSample, Record};
+use super::mechanism::{Kind, Mechanism};
+use super::ring::Ring;
+use super::shortfall::Gauge;
+use crate::model::Scope;
+
+/// The smallest ring that is tried when locked memory is short.
+const SMALLEST_RING: usize = 64 << 10;
+
+pub struct Tap {
+    pub event: usize,
+    pub cpu: u32,
+    /// `None` while the CPU is offline, or will not take the event.
+    pub ring: Option<Ring>,
+    pub gauge: Gauge,
+    mechanism: Mechanism,
+    ring_bytes: usize,
+    running_ns: u64,
+    /// This ring's drops: as its LOST records add up, and as far as they have been passed on.
+    announced_lost: u64,
+    counted_lost: u64,
+    /// The ring filled up, and the kernel has yet to say how much that cost.
+    owes_loss: bool,
+}
+
+impl Tap {
+    pub fn new(event: usize, cpu: u32, mechanism: Mechanism, ring_bytes: usize) -> Self {
+        Self {
+            event,
+            cpu,
+            ring: None,
+            gauge: Gauge::default(),
+            mechanism,
+            ring_bytes,
+            running_ns: 0,
+            announced_lost: 0,
+            counted_lost: 0,
+            owes_loss: false,
+        }
+    }
+
+    pub fn is_always_task(&self) -> bool {
+        self.mechanism.kind == Kind::Fault
+    }
+
+    /// Opens it, disabled.
+    pub fn open(&mut self) -> io::Result<()> {
+        self.ring = None;
+        (self.running_ns, self.announced_lost, self.counted_lost) = (0, 0, 0);
+        let Mechanism {
+            mut attr, leader, ..
+        } = self.mechanism;
+        attr.read_format = (abi::PERF_FORMAT_TOTAL_TIME_RUNNING | abi::PERF_FORMAT_LOST).into();
+        let mut size = self.ring_bytes;
+        loop {
+            let error = match Ring::open(attr, leader, self.cpu, size) {
+                Ok(ring) => {
+                    self.ring = Some(ring);
+                    self.mechanism.attr = attr;
+                    return Ok(());
+                }
+                Err(error) => error,
+            };
+            match error.raw_os_error() {
+                // Before Linux 6.0.
+                Some(libc::EINVAL) if attr.read_format & u64::from(abi::PERF_FORMAT_LOST) != 0 => {
+                    attr.read_format = abi::PERF_FORMAT_TOTAL_TIME_RUNNING.into();
+                }
+                Some(libc::EPERM | libc::ENOMEM) if size > SMALLEST_RING => size /= 2,
+                _ => return Err(error),
+            }
+        }
+    }
+
+    pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
+        self.ring
+            .as_ref()
+            .map_or(Ok(()), |ring| ring.set_enabled(enabled))
+    }
+
+    /// Whether it has been on the PMU since the last call.
+    pub fn has_run(&mut self) -> bool {
+        let Some([running_ns, lost]) = self.ring.as_ref().and_then(Ring::read) else {
+            return false;
+        };
+        count_lost(&mut self.counted_lost, lost, &mut self.gauge);
+        std::mem::replace(&mut self.running_ns, running_ns) < running_ns
+    }
+
+    /// True if samples may have been lost that this kernel will now never count.
+    pub fn has_uncounted_loss(&self) -> bool {
+        self.owes_loss && self.mechanism.attr.read_format & u64::from(abi::PERF_FORMAT_LOST) == 0
+    }
+
+    /// Passes on the samples that the event's filters keep. `accept` says whether it had room.
+    pub fn drain(&mut self, mut accept: impl FnMut(RawSample) -> bool) {
+        let Some(ring) = &mut self.ring else { return };
+        let (mechanism, gauge) = (&self.mechanism, &mut self.gauge);
+        let was_full = ring.drain(|bytes| {
+            self.owes_loss = false;
+            match decode::decode(bytes, mechanism.attr.sample_type) {
+                Some(Record::Sample(mut sample)) => {
+                    gauge.sampled(*sample.period.get_or_insert(mechanism.attr.sample_period));
+                    if is_wanted(mechanism, &sample) && !accept(sample) {
+                        gauge.refused();
+                    }
+                }
+                Some(Record::Lost(lost)) => {
+                    self.announced_lost += lost;
+                    count_lost(&mut self.counted_lost, self.announced_lost, gauge);
+                }
+                Some(Record::LostInHardware(lost)) => gauge.shortfall.lost += lost,
+                Some(Record::Throttle { time_ns }) => gauge.throttled(time_ns),
+                Some(Record::Unthrottle { time_ns }) => gauge.resumed(time_ns),
+                Some(Record::Change { .. }) | None => {}
+            }
+        });
+        self.owes_loss |= was_full;
+    }
+}
+
+/// The ring and `read` both tell of the same drops, and either may be first.
+fn count_lost(counted: &mut u64, total: u64, gauge: &mut Gauge) {
+    gauge.shortfall.lost += total.saturating_sub(*counted);
+    *counted = total.max(*counted);
+}
+
+pub(super) fn is_wanted(mechanism: &Mechanism, sample: &RawSample) -> bool {
+    let in_scope = match mechanism.scope {
+        Scope::All => true,
+        Scope::User => sample.mode == Mode::User,
+        Scope::Kernel => sample.mode == Mode::Kernel,
+    };
+    in_scope && mechanism.keep.accepts(sample.source)
+}

@@ -1,0 +1,206 @@
+//! Ties samples to slices, which is also how the target applies to them.
+//!
+//! The kernel records the target's slices and no others, so a sample is the target's when it falls
+//! in one of its own thread. Where slices were lost or a switch was missed, the thread's id decides.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::decode::{RawSample, visible};
+use crate::model::{End, Loss, Owner, Slice, SliceSink, Target, Task};
+
+/// How long a thread goes on running after its slice has ended, on its way off the CPU.
+const SWITCH_NS: u64 = 100_000;
+/// A thread that has had no slice for this long is forgotten, in case its exit was lost.
+const MEMORY_NS: u64 = 60_000_000_000;
+
+#[derive(Debug)]
+enum Holder {
+    Task { task: Arc<Task>, exited: bool },
+    Idle,
+    Untracked,
+    Lost,
+}
+
+#[derive(Debug)]
+struct Span {
+    cpu: u32,
+    start_ns: u64,
+    end_ns: u64,
+    holder: Holder,
+}
+
+/// Who held the CPUs, collected from slices on their way to the trace.
+#[derive(Debug, Default)]
+pub struct Spans(Vec<Span>);
+
+impl SliceSink for Spans {
+    fn slice(&mut self, slice: &Slice, owner: Owner<'_>) {
+        self.0.push(Span {
+            cpu: slice.cpu,
+            start_ns: slice.start_ns,
+            end_ns: slice.end_ns(),
+            holder: match owner {
+                Owner::Task(task) => Holder::Task {
+                    task: task.clone(),
+                    exited: slice.end == End::Exited,
+                },
+                Owner::Idle => Holder::Idle,
+                Owner::Untracked => Holder::Untracked,
+            },
+        });
+    }
+
+    fn loss(&mut self, loss: &Loss) {
+        self.0.push(Span {
+            cpu: loss.cpu,
+            start_ns: loss.start_ns,
+            end_ns: loss.end_ns,
+            holder: Holder::Lost,
+        });
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Tie {
+    pub task: Option<Arc<Task>>,
+    pub idle: bool,
+    pub slice_start_ns: Option<u64>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Target(Tie),
+    Stranger,
+    /// It fell among lost slices.
+    Unknowable,
+}
+
+struct Thread {
+    task: Arc<Task>,
+    first_ns: u64,
+    last_ns: u64,
+    exited: bool,
+}
+
+pub struct Timeline {
+    target: Target,
+    lanes: FxHashMap<u32, VecDeque<Span>>,
+    threads: FxHashMap<u32, Thread>,
+}
+
+impl Timeline {
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            lanes: FxHashMap::default(),
+            threads: FxHashMap::default(),
+        }
+    }
+
+    pub fn extend(&mut self, spans: Spans) {
+        for span in spans.0 {
+            if let Holder::Task { task, exited } = &span.holder
+                && let Some(tid) = task.tid
+            {
+                let new = || Thread {
+                    task: task.clone(),
+                    first_ns: span.start_ns,
+                    last_ns: span.end_ns,
+                    exited: false,
+                };
+                let thread = self.threads.entry(tid).or_insert_with(new);
+                if thread.task.thread_id != task.thread_id && thread.last_ns <= span.end_ns {
+                    *thread = new();
+                }
+                if thread.task.thread_id == task.thread_id {
+                    thread.first_ns = thread.first_ns.min(span.start_ns);
+                    thread.last_ns = thread.last_ns.max(span.end_ns);
+                    thread.exited |= exited;
+                    if thread.task.key < task.key {
+                        thread.task = task.clone();
+                    }
+                }
+            }
+            self.lanes.entry(span.cpu).or_default().push_back(span);
+        }
+    }
+
+    /// No sample from before `time_ns` is still to come.
+    pub fn forget_before(&mut self, time_ns: u64) {
+        for lane in self.lanes.values_mut() {
+            lane.drain(..lane.partition_point(|span| span.end_ns + SWITCH_NS < time_ns));
+        }
+        self.threads.retain(|_, thread| {
+            thread.last_ns + if thread.exited { SWITCH_NS } else { MEMORY_NS } >= time_ns
+        });
+    }
+
+    pub fn judge(&self, cpu: u32, sample: &RawSample) -> Verdict {
+        let time_ns = sample.time_ns;
+        let lane = self.lanes.get(&cpu);
+        let place = lane.map_or(0, |lane| {
+            lane.partition_point(|span| span.end_ns <= time_ns)
+        });
+        let span_at = |place| lane?.get(place);
+        let current = span_at(place).filter(|span| span.start_ns <= time_ns);
+        let previous = place.checked_sub(1).and_then(span_at);
+        let leaving = previous.filter(|span| time_ns - span.end_ns < SWITCH_NS);
+        if let Some(span) = current
+            && let Some(tie) = tie(span, sample)
+        {
+            let slice_start_ns = Some(span.start_ns);
+            return Verdict::Target(Tie {
+                slice_start_ns,
+                ..tie
+            });
+        }
+        if let Some(tie) = leaving.and_then(|span| tie(span, sample)) {
+            return Verdict::Target(tie);
+        }
+        let lost = current.is_some_and(|span| matches!(span.holder, Holder::Lost));
+        // A thread can leave a name or a cgroup, so having been in one proves little.
+        let is_for_life = self.target.comms.is_empty() && self.target.cgroups.is_empty();
+        let takes_processes = is_for_life && self.target.tids.is_empty();
+        let thread = self
+            .alive(sample.tid, time_ns)
+            .filter(|_| is_for_life || lost);
+        let task = thread.or_else(|| self.alive(sample.pid, time_ns).filter(|_| takes_processes));
+        match task.cloned() {
+            None if !self.target.is_every_task() && lost => Verdict::Unknowable,
+            None if !self.target.is_every_task() => Verdict::Stranger,
+            task => Verdict::Target(Tie {
+                task,
+                ..Tie::default()
+            }),
+        }
+    }
+
+    fn alive(&self, tid: u32, time_ns: u64) -> Option<&Arc<Task>> {
+        let thread = self.threads.get(&tid)?;
+        (thread.first_ns <= time_ns && (!thread.exited || time_ns <= thread.last_ns))
+            .then_some(&thread.task)
+    }
+}
+
+/// `None` if the sample is not of the span's holder.
+fn tie(span: &Span, sample: &RawSample) -> Option<Tie> {
+    match &span.holder {
+        Holder::Task { task, exited } => {
+            // A thread loses its id before its last slice ends.
+            let nameless = sample.tid == u32::MAX || *exited && sample.tid == 0;
+            (nameless || task.tid == visible(sample.tid)).then(|| Tie {
+                task: Some(task.clone()),
+                ..Tie::default()
+            })
+        }
+        Holder::Idle => (sample.tid == 0).then(|| Tie {
+            idle: true,
+            ..Tie::default()
+        }),
+        Holder::Untracked => Some(Tie::default()),
+        Holder::Lost => None,
+    }
+}
