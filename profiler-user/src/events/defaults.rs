@@ -20,16 +20,7 @@ pub(super) fn choose(
     resolver: &Resolver,
     fit: impl Fn(&[Event], u32) -> Fit,
 ) -> Result<(Vec<Event>, Vec<String>)> {
-    let online = resolver.host.online_cpus()?;
-    let one_of_each: Vec<u32> = (resolver.cores())
-        .filter_map(|pmu| {
-            resolver
-                .cpus
-                .iter()
-                .copied()
-                .find(|&cpu| pmu.covers(cpu) && online.contains(&cpu))
-        })
-        .collect();
+    let one_of_each = resolver.one_cpu_of_each_type();
     let gives =
         |events: &[Event], verdict| one_of_each.iter().any(|&cpu| fit(events, cpu) == verdict);
     let usable = |name: &str| {

@@ -83,15 +83,4 @@ impl Event {
     pub(super) fn counts_the_same_as(&self, other: &Self) -> bool {
         self.info.scope == other.info.scope && self.info.encodings == other.info.encodings
     }
-
-    pub(super) fn warning(&self) -> Option<String> {
-        let EventInfo {
-            name,
-            description,
-            stand_in,
-            ..
-        } = &self.info;
-        let stand_in = stand_in.then(|| format!("`{name}` on this CPU: {description}"));
-        self.caveat.clone().or(stand_in)
-    }
 }

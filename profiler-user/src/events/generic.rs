@@ -12,8 +12,8 @@ use crate::model::Role;
 #[derive(Clone, Debug)]
 pub struct Generic {
     pub name: String,
-    alias: Option<&'static str>,
-    kind: u32,
+    pub alias: Option<&'static str>,
+    pub kind: u32,
     config: u64,
     /// What the name promises.
     pub description: String,

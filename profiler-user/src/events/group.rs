@@ -157,3 +157,29 @@ pub fn open_timer(cpu: u32, period_ns: u64, bpf_program: BorrowedFd) -> Result<O
             .context(format!("cannot start the timer on CPU {cpu}"))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Reading, Stall, judge};
+
+    #[test]
+    fn a_group_is_dead_only_when_its_clock_stands_still() {
+        let at = |at_ms: u64, enabled_ms: u64, running_ms: u64| Reading {
+            count: 0,
+            enabled_ns: enabled_ms * 1_000_000,
+            running_ns: running_ms * 1_000_000,
+            at_ns: at_ms * 1_000_000,
+        };
+        let verdict = |now, again| judge(at(0, 0, 0), now, || Ok(again));
+        assert_eq!(verdict(at(500, 500, 500), at(500, 500, 500)), Ok(()));
+        assert_eq!(verdict(at(500, 300, 300), at(501, 301, 301)), Ok(()));
+        assert_eq!(
+            verdict(at(500, 300, 300), at(501, 300, 300)),
+            Err(Stall::Stopped)
+        );
+        assert_eq!(
+            verdict(at(500, 500, 0), at(501, 501, 0)),
+            Err(Stall::Interrupted)
+        );
+    }
+}

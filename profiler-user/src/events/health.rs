@@ -84,17 +84,7 @@ pub(super) fn no_room(
         }
     }
     let names = |events: &[Event]| events.iter().map(Event::name).collect::<Vec<_>>().join(",");
-    let watchdog = host.has_nmi_watchdog();
-    let holders = match watchdog {
-        true => "the NMI watchdog holds one, and another tool may hold more",
-        false => "another tool holds counters",
-    };
-    let free = match watchdog {
-        true => {
-            "free a counter with `sysctl kernel.nmi_watchdog=0`, or by stopping other profilers (`cacheslice pause` for the daemon)"
-        }
-        false => "stop other profilers (`cacheslice pause` for the daemon)",
-    };
+    let Problem { cause: holders, remedy: free } = explain_taken_counters(host);
     let (fit, asked) = (fitting.len(), fitting.len() + left_out.len());
     if left_out.is_empty() {
         return Problem::new(
@@ -108,7 +98,7 @@ pub(super) fn no_room(
                 "no counter is free for {}, so 0 of the {asked} hardware events fit: {holders}",
                 names(&left_out)
             ),
-            format!("Count software events, or {free}"),
+            free,
         );
     }
     let cause = format!(
@@ -122,9 +112,21 @@ pub(super) fn no_room(
     match is_taken {
         true => Problem::new(
             format!("{cause}: {holders}"),
-            format!("{remedy}, or {free}"),
+            format!("{free}. {remedy}"),
         ),
         false => Problem::new(cause, remedy),
+    }
+}
+
+/// Who may hold counters that are not free.
+pub fn explain_taken_counters(host: &Host) -> Problem {
+    let stop = "Stop other profilers (`cacheslice pause` for the daemon)";
+    match host.has_nmi_watchdog() {
+        true => Problem::new(
+            "the NMI watchdog holds one, and another tool may hold more",
+            format!("{stop}, or free a counter with `sysctl kernel.nmi_watchdog=0`"),
+        ),
+        false => Problem::new("another tool holds counters", stop),
     }
 }
 
@@ -185,10 +187,7 @@ pub(super) fn explain_errno(host: &Host, cpu: u32, error: &io::Error) -> Problem
             "another tool has exclusive use of the PMU",
             "Stop it, or count software events",
         ),
-        Some(libc::ENOSYS) => Problem::new(
-            "the perf_event_open system call is missing",
-            "Boot a kernel with CONFIG_PERF_EVENTS=y; a sandbox such as gVisor has none",
-        ),
+        Some(libc::ENOSYS) => Host::explain_missing_perf_events(),
         _ => Problem::new(
             format!("perf_event_open failed: {error}"),
             "Run `cacheslice doctor`, and look in `dmesg`",

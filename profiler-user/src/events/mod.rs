@@ -5,25 +5,33 @@
 //! A name that is wrong everywhere is a [`WrongCall`]. One that cannot be counted here is a
 //! [`Problem`](crate::host::Problem), with the event's name as its context.
 
+pub mod catalog;
+mod cores;
 mod defaults;
 mod event;
 mod generic;
 mod group;
 mod health;
 mod portable;
+pub mod probe;
 mod resolve;
+pub mod selftest;
 mod software;
 mod suggest;
 mod syntax;
 pub mod sys;
 mod terms;
+#[cfg(test)]
+mod tests;
 mod tracepoint;
+mod work;
+mod written;
 
 use anyhow::Result;
 
 pub use event::Event;
 pub use group::{CounterGroup, Stall, open_timer};
-pub use health::explain_refusal;
+pub use health::{explain_refusal, explain_taken_counters};
 
 use crate::host::Host;
 use crate::model::{EventInfo, MAX_EVENTS, WrongCall};
@@ -45,7 +53,7 @@ pub fn select(host: &Host, specs: &[String], cpus: &[u32]) -> Result<EventSet> {
         [] => defaults::choose(&resolver, health::fit)?,
         _ => named(&resolver, specs)?,
     };
-    warnings.extend(events.iter().filter_map(Event::warning));
+    warnings.extend(events.iter().filter_map(|event| event.caveat.clone()));
     Ok(EventSet {
         host: host.clone(),
         events,
@@ -117,6 +125,20 @@ impl EventSet {
 
     pub fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+
+    /// A warning for runs that separate interrupts, where a hypervisor makes each read slow.
+    pub fn read_cost_warning(&self) -> Option<String> {
+        let hardware: Vec<_> = self
+            .events
+            .iter()
+            .filter(|event| event.is_hardware)
+            .collect();
+        let first = hardware.first()?;
+        self.host.hypervisor()?;
+        let cost = probe::read_cost(&self.host, Some(first)).ok()?;
+        cost.problem(hardware.len())
+            .map(|problem| problem.to_string())
     }
 
     /// Opens one pinned, enabled group on `cpu`, and makes sure that it runs.

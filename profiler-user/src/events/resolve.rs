@@ -2,16 +2,15 @@
 
 use std::cell::OnceCell;
 
-use anyhow::{Result, anyhow};
-use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
+use anyhow::Result;
 
 use super::event::{Event, Meaning};
 use super::software::{self, Levels};
 use super::suggest::did_you_mean;
 use super::syntax::{self, Body, Spec, Term};
 use super::{generic, portable, terms, tracepoint};
-use crate::host::{Host, Pmu, PmuKind, Problem, Processor, Tracefs, format_cpu_list};
-use crate::model::{Encoding, EventInfo, Role, Scope, WrongCall};
+use crate::host::{Host, Pmu, PmuKind, Problem, Processor, Tracefs};
+use crate::model::{Encoding, EventInfo, Scope, WrongCall};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -24,7 +23,7 @@ pub(super) struct Resolver<'a> {
     pub cpus: &'a [u32],
     pub pmus: Vec<Pmu>,
     pub processor: Processor,
-    purpose: Purpose,
+    pub purpose: Purpose,
     tracefs: OnceCell<Result<Tracefs, Problem>>,
 }
 
@@ -74,6 +73,28 @@ impl<'a> Resolver<'a> {
         self.pmus.iter().filter(|pmu| pmu.kind == PmuKind::Core)
     }
 
+    /// The same machine, with other CPUs watched.
+    pub fn on<'b>(&'b self, cpus: &'b [u32]) -> Resolver<'b> {
+        Resolver {
+            cpus,
+            pmus: self.pmus.clone(),
+            tracefs: OnceCell::new(),
+            ..*self
+        }
+    }
+
+    /// For each core PMU, a watched CPU that is online.
+    pub fn one_cpu_of_each_type(&self) -> Vec<u32> {
+        let online = self.host.online_cpus().unwrap_or_default();
+        let first = |pmu: &Pmu| {
+            self.cpus
+                .iter()
+                .copied()
+                .find(|&cpu| pmu.covers(cpu) && online.contains(&cpu))
+        };
+        self.cores().filter_map(first).collect()
+    }
+
     pub fn is_watched(&self, pmu: &Pmu) -> bool {
         self.cpus.iter().any(|&cpu| pmu.covers(cpu))
     }
@@ -92,7 +113,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn named(&self, spec: &Spec, name: &str) -> Result<Event> {
+    pub fn named(&self, spec: &Spec, name: &str) -> Result<Event> {
         if let Some(portable) = portable::find(name) {
             return self.on_cores(spec, portable.as_str(), |pmu| {
                 portable::meaning(portable, self.processor, pmu)
@@ -183,183 +204,7 @@ impl<'a> Resolver<'a> {
             .collect())
     }
 
-    fn with_terms(&self, spec: &Spec, pmu: &str, terms: &[Term]) -> Result<Event> {
-        let (labels, terms): (Vec<_>, Vec<_>) =
-            terms.iter().cloned().partition(|term| term.key == "name");
-        let label = match &labels[..] {
-            [] => None,
-            [
-                Term {
-                    value: Some(label), ..
-                },
-            ] if !label.trim().is_empty() && !label.contains(char::is_control) => Some(label),
-            _ => {
-                return Err(wrong(
-                    spec,
-                    "`name=` takes one name on one line, as in name=l1-hits",
-                ));
-            }
-        };
-        let spelt = |pmu: &str| terms::spell(pmu, &terms);
-        let mut event = match self
-            .pmus
-            .iter()
-            .find(|known| known.name.eq_ignore_ascii_case(pmu))
-        {
-            Some(pmu) => {
-                self.check_source(pmu)?;
-                if terms.is_empty() && self.purpose == Purpose::Counting {
-                    return Err(wrong(
-                        spec,
-                        &format!(
-                            "no event stands between the slashes. `cacheslice list {}/` shows some",
-                            pmu.name
-                        ),
-                    ));
-                }
-                let meaning = terms::encode(pmu, &terms).map_err(|why| wrong(spec, &why))?;
-                self.on_pmu(spec, &spelt(&pmu.name), pmu, &terms, meaning)?
-            }
-            None if software::find(pmu).is_some()
-                || portable::find(pmu).is_some()
-                || generic::find(pmu).is_some() =>
-            {
-                if !terms.is_empty() {
-                    return Err(wrong(
-                        spec,
-                        &format!(
-                            "`{pmu}` takes no term but name=. To sample it, use `record --sample {pmu} -c PERIOD`"
-                        ),
-                    ));
-                }
-                self.named(spec, pmu)?
-            }
-            None => return Err(self.unknown_pmu(spec, &pmu.to_ascii_lowercase())),
-        };
-        if let Some(label) = label {
-            event.info.name.clone_from(label);
-        }
-        Ok(event)
-    }
-
-    fn on_pmu(
-        &self,
-        spec: &Spec,
-        name: &str,
-        pmu: &Pmu,
-        terms: &[Term],
-        mut meaning: Meaning,
-    ) -> Result<Event> {
-        if pmu.kind == PmuKind::Core {
-            self.check_topdown(terms)?;
-            return self.on_cores(spec, name, |core| match core.name == pmu.name {
-                true => Ok(meaning.clone()),
-                false => Err(Problem::new(
-                    format!(
-                        "it is an event of the {} PMU, not of {}",
-                        pmu.name, core.name
-                    ),
-                    "",
-                )),
-            });
-        }
-        if pmu.type_id == PERF_TYPE_SOFTWARE {
-            let software = software::by_config(meaning.config[0]).ok_or_else(|| wrong(spec, "no software event that counts has this number. `cacheslice list software` names them"))?;
-            self.check_levels(spec, software.levels)?;
-            meaning = software.meaning();
-        } else if spec.modifiers.scope() != Scope::All && self.purpose == Purpose::Counting {
-            return Err(wrong(
-                spec,
-                &format!(
-                    "the {} PMU cannot tell user space from the kernel. Leave the modifier out",
-                    pmu.name
-                ),
-            ));
-        }
-        Ok(self.anywhere(spec, name, &pmu.name, meaning))
-    }
-
-    fn unknown_pmu(&self, spec: &Spec, name: &str) -> anyhow::Error {
-        let cores: Vec<_> = self.cores().map(|pmu| pmu.name.as_str()).collect();
-        let is_core = matches!(name, "cpu" | "cpu_core" | "cpu_atom" | "cpu_lowpower")
-            || name.starts_with("armv");
-        let is_elsewhere = ["msr", "power", "ibs_", "amd_", "uncore_", "cstate_", "arm_"]
-            .iter()
-            .any(|known| name == *known || (known.ends_with('_') && name.starts_with(known)));
-        if is_core && cores.is_empty() {
-            anyhow!(self.host.explain_missing_pmu())
-        } else if is_core {
-            anyhow!(Problem::new(
-                format!("this machine has no PMU called {name}"),
-                format!("Use {}", cores.join(" or "))
-            ))
-        } else if is_elsewhere {
-            anyhow!(Problem::new(
-                format!("this machine has no PMU called {name}"),
-                "Choose an event from `cacheslice list`"
-            ))
-        } else {
-            let hint = did_you_mean(
-                name,
-                self.pmus.iter().map(|pmu| pmu.name.as_str()).chain(["cpu"]),
-            );
-            wrong(
-                spec,
-                &format!(
-                    "there is no PMU `{name}`. {hint}`cacheslice list` shows the events of this machine"
-                ),
-            )
-        }
-    }
-
-    /// Refuses sources whose counts cannot be charged to a task.
-    fn check_source(&self, pmu: &Pmu) -> Result<(), Problem> {
-        let name = pmu.name.as_str();
-        let is_trace =
-            matches!(name, "intel_pt" | "intel_bts" | "cs_etm") || name.starts_with("arm_spe");
-        if is_trace {
-            Err(Problem::new(
-                format!("{name} writes a hardware trace, and has no counter"),
-                "Use `perf record` for it",
-            ))
-        } else if pmu.kind == PmuKind::Shared {
-            Err(Problem::new(
-                format!(
-                    "the {name} PMU counts for a whole core, package or device, so its counts cannot be charged to a task"
-                ),
-                "Use `perf stat -a` for it, or a core's own event such as llc-misses",
-            ))
-        } else if matches!(name, "breakpoint" | "kprobe" | "uprobe" | "tracepoint") {
-            Err(Problem::new(
-                format!("the {name} PMU cannot be programmed with terms"),
-                "Name a tracepoint as SYSTEM:EVENT; `perf probe` makes one from a function",
-            ))
-        } else if name.starts_with("ibs_") && self.purpose == Purpose::Counting {
-            Err(Problem::new(
-                format!("{name} only takes samples"),
-                format!("Use `cacheslice record --sample {name}//`"),
-            ))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Reading these stops the whole PMU, and they are fractions that do not add up over slices.
-    fn check_topdown(&self, terms: &[Term]) -> Result<(), Problem> {
-        let is_metric = |term: &Term| term.key == "slots" || term.key.starts_with("topdown-");
-        if terms.iter().any(is_metric)
-            && matches!(self.processor, Processor::Intel { .. })
-            && self.cores().any(|pmu| pmu.event("slots").is_some())
-        {
-            return Err(Problem::new(
-                "top-down metrics cannot be read at every context switch",
-                "Use `perf stat --topdown` for them",
-            ));
-        }
-        Ok(())
-    }
-
-    fn check_levels(&self, spec: &Spec, levels: Levels) -> Result<()> {
+    pub fn check_levels(&self, spec: &Spec, levels: Levels) -> Result<()> {
         match (levels, spec.modifiers.scope()) {
             (Levels::SamplesOnly, Scope::User | Scope::Kernel)
                 if self.purpose == Purpose::Counting =>
@@ -379,7 +224,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// An event that is the same on every CPU.
-    fn anywhere(&self, spec: &Spec, name: &str, pmu: &str, meaning: Meaning) -> Event {
+    pub fn anywhere(&self, spec: &Spec, name: &str, pmu: &str, meaning: Meaning) -> Event {
         let Meaning {
             kind,
             config,
@@ -422,96 +267,8 @@ impl<'a> Resolver<'a> {
             caveat: None,
         }
     }
-
-    /// An event of the core PMUs. Every watched CPU must be able to count it.
-    fn on_cores(
-        &self,
-        spec: &Spec,
-        name: &str,
-        meaning: impl Fn(&Pmu) -> Result<Meaning, Problem>,
-    ) -> Result<Event> {
-        let is_hybrid = self.cores().count() > 1;
-        let (mut able, mut refusal) = (Vec::new(), None);
-        for pmu in self.cores() {
-            match meaning(pmu) {
-                Ok(meaning) => able.push((pmu, meaning)),
-                Err(problem) if self.is_watched(pmu) || !is_hybrid => {
-                    refusal = refusal.or(Some((pmu, problem)))
-                }
-                Err(_) => {}
-            }
-        }
-        if let Some((pmu, problem)) = refusal {
-            let watched = |pmu: &Pmu| {
-                self.cpus
-                    .iter()
-                    .copied()
-                    .filter(|&cpu| pmu.covers(cpu))
-                    .collect::<Vec<_>>()
-            };
-            let mut others: Vec<_> = able.iter().flat_map(|(pmu, _)| watched(pmu)).collect();
-            if others.is_empty() {
-                others.extend(able.iter().flat_map(|(pmu, _)| pmu.cpus.iter().flatten()));
-            }
-            return Err(anyhow!(match able.is_empty() {
-                true => problem,
-                false => Problem::new(
-                    format!(
-                        "CPUs {} cannot count it: {}",
-                        format_cpu_list(&watched(pmu)),
-                        problem.cause
-                    ),
-                    format!(
-                        "Watch only the CPUs that can, with `-C {}`",
-                        format_cpu_list(&others)
-                    ),
-                ),
-            }));
-        }
-        let mut shown: Vec<_> = able
-            .iter()
-            .filter(|(pmu, _)| self.is_watched(pmu))
-            .collect();
-        if shown.is_empty() {
-            shown.extend(&able);
-        }
-        let Some((_, first)) = shown.first() else {
-            return Err(self.host.explain_missing_pmu().into());
-        };
-        let mut merged = Meaning {
-            stand_in: shown.iter().any(|(_, meaning)| meaning.stand_in),
-            ..first.clone()
-        };
-        if shown
-            .iter()
-            .any(|(_, meaning)| meaning.description != first.description)
-        {
-            let parts: Vec<_> = shown
-                .iter()
-                .map(|(pmu, meaning)| format!("On {}: {}", pmu.name, meaning.description))
-                .collect();
-            merged.description = parts.join(". ");
-        }
-        if shown.iter().any(|(_, meaning)| meaning.role != first.role) {
-            merged.role = match &first.role {
-                Role::Misses(_) => Role::Misses(name.to_owned()),
-                _ => Role::Other,
-            };
-        }
-        let encoding = |(pmu, meaning): (&Pmu, Meaning)| Encoding {
-            pmu: pmu.name.clone(),
-            kind: meaning.kind,
-            config: meaning.config,
-            vendor_event: meaning.vendor_event,
-            cpus: pmu.cpus.clone().filter(|_| is_hybrid).unwrap_or_default(),
-        };
-        let mut event = self.anywhere(spec, name, "", merged);
-        event.info.encodings = able.into_iter().map(encoding).collect();
-        event.is_hardware = true;
-        Ok(event)
-    }
 }
 
-fn wrong(spec: &Spec, why: &str) -> anyhow::Error {
+pub(super) fn wrong(spec: &Spec, why: &str) -> anyhow::Error {
     WrongCall(format!("cannot use the event `{}`: {why}", spec.text)).into()
 }

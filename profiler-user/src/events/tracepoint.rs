@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 
 use super::event::Meaning;
 use super::suggest::did_you_mean;
-use crate::host::Tracefs;
+use crate::host::{Problem, Tracefs};
 use crate::model::WrongCall;
 
 /// The name and meaning of each tracepoint that matches, in any letter case, with `*` and `?`.
@@ -21,14 +21,10 @@ pub(super) fn find(tracefs: &Tracefs, system: &str, event: &str) -> Result<Vec<(
             .iter()
             .filter(|known| matches(event, known))
         {
-            let name = format!("{known_system}:{known_event}");
-            let meaning = Meaning {
-                kind: PERF_TYPE_TRACEPOINT,
-                config: [tracefs.id(known_system, known_event)?, 0, 0],
-                description: describe(&name),
-                ..Meaning::default()
-            };
-            found.push((name, meaning));
+            found.push((
+                format!("{known_system}:{known_event}"),
+                meaning(tracefs, known_system, known_event)?,
+            ));
         }
     }
     if found.is_empty() {
@@ -37,6 +33,15 @@ pub(super) fn find(tracefs: &Tracefs, system: &str, event: &str) -> Result<Vec<(
         return Err(WrongCall(format!("this kernel has no tracepoint `{typed}`. {hint}`cacheslice list tracepoint` shows them all")).into());
     }
     Ok(found)
+}
+
+pub(super) fn meaning(tracefs: &Tracefs, system: &str, event: &str) -> Result<Meaning, Problem> {
+    Ok(Meaning {
+        kind: PERF_TYPE_TRACEPOINT,
+        config: [tracefs.id(system, event)?, 0, 0],
+        description: describe(&format!("{system}:{event}")),
+        ..Meaning::default()
+    })
 }
 
 pub fn names(tracefs: &Tracefs) -> Vec<String> {

@@ -233,3 +233,7 @@ impl Type {
 fn word(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
 }
+
+#[cfg(test)]
+#[path = "btf_tests.rs"]
+mod tests;

@@ -39,6 +39,10 @@ impl Host {
         self.number("/proc/sys/kernel/perf_event_paranoid")
     }
 
+    pub fn explain_missing_perf_events() -> Problem {
+        Problem::new("this kernel has no perf events", "Boot one with CONFIG_PERF_EVENTS=y; a sandbox such as gVisor has none")
+    }
+
     /// `none`, `integrity` or `confidentiality`, where the kernel says.
     pub fn lockdown(&self) -> Option<String> {
         let modes = self.read("/sys/kernel/security/lockdown")?;

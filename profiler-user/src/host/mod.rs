@@ -15,6 +15,8 @@ mod mounts;
 mod pmu;
 mod privilege;
 mod processor;
+#[cfg(test)]
+mod tests;
 mod tracefs;
 
 use std::fs;

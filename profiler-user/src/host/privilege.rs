@@ -65,19 +65,21 @@ impl Host {
         })
     }
 
+    pub fn paranoid_problem(&self) -> Option<Problem> {
+        let level = self.perf_event_paranoid().filter(|&level| level > 2 && !self.has_sys_admin())?;
+        Some(Problem::new(
+            format!("kernel.perf_event_paranoid is {level}, at which Debian's and Ubuntu's kernels may demand CAP_SYS_ADMIN"),
+            "Run it with sudo, or set `sysctl kernel.perf_event_paranoid=2`",
+        ))
+    }
+
     /// Why the kernel answered `call` with EPERM or EACCES.
     pub fn explain_denial(&self, call: &str) -> Problem {
         if let Some(problem) = self.privilege_problem().or_else(|| self.lockdown_problem()) {
             return problem;
         }
-        let paranoid = self.perf_event_paranoid().unwrap_or_default();
-        if call == "perf_event_open" && paranoid > 2 && !self.has_sys_admin() {
-            Problem::new(
-                format!(
-                    "kernel.perf_event_paranoid is {paranoid}, at which this kernel demands CAP_SYS_ADMIN"
-                ),
-                "Run it with sudo, or set `sysctl kernel.perf_event_paranoid=2`",
-            )
+        if let Some(problem) = self.paranoid_problem().filter(|_| call == "perf_event_open") {
+            problem
         } else if self.status("Seccomp").is_some_and(|mode| mode != "0") {
             Problem::new(
                 format!(

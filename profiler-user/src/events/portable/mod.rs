@@ -1,9 +1,66 @@
 //! The portable cache names, resolved for each CPU model.
+//!
+//! No PMU checks a raw code: a wrong one counts something else, or nothing. So a code is used
+//! only on the models whose vendor lists it, and any other model gets the kernel's generic event.
+//! A level's misses are always a part of its accesses, so that their ratio means something.
+
+mod amd;
+mod arm;
+mod intel;
+// libpfm4 has only the tables of the architecture that it was built for.
+#[cfg(all(test, target_arch = "x86_64"))]
+mod libpfm_tests;
+#[cfg(test)]
+mod tests;
 
 use super::event::Meaning;
 use super::generic;
 use crate::host::{Pmu, Problem, Processor};
 use crate::model::Role;
+
+const GIVE_A_CODE: &str =
+    "Choose another event from `cacheslice list`, or give the vendor's code as `rNNNN`";
+
+/// The events of one core design.
+struct Table {
+    core: &'static str,
+    /// Where the kernel's tools/perf/pmu-events/arch lists each entry, under its vendor's name.
+    sources: &'static [&'static str],
+    /// Of several entries with one name, the first that the PMU has is used.
+    entries: &'static [Entry],
+}
+
+struct Entry {
+    name: Name,
+    config: u64,
+    /// `EVENT.A+B` is one event with the unit masks A and B.
+    vendor_event: &'static str,
+    counts: &'static str,
+    stand_in: bool,
+}
+
+const fn entry(name: Name, config: u64, vendor_event: &'static str, counts: &'static str) -> Entry {
+    Entry {
+        name,
+        config,
+        vendor_event,
+        counts,
+        stand_in: false,
+    }
+}
+
+/// An entry that only approximates its name.
+const fn stand_in(
+    name: Name,
+    config: u64,
+    vendor_event: &'static str,
+    counts: &'static str,
+) -> Entry {
+    Entry {
+        stand_in: true,
+        ..entry(name, config, vendor_event, counts)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Name {
@@ -53,17 +110,36 @@ impl Name {
         }
     }
 
-    /// The kernel's nearest generic event.
-    fn generic(self) -> Option<&'static str> {
-        Some(match self {
-            Self::L1dMisses => "L1-dcache-load-misses",
-            Self::L1dAccesses => "L1-dcache-loads",
-            Self::L1iMisses => "L1-icache-load-misses",
-            Self::L2Misses | Self::L2Accesses => return None,
-            Self::LlcMisses => "LLC-load-misses",
-            Self::LlcAccesses => "LLC-loads",
-            Self::DtlbMisses => "dTLB-load-misses",
-            Self::ItlbMisses => "iTLB-load-misses",
+    /// What the name promises on any CPU.
+    pub fn promise(self) -> &'static str {
+        match self {
+            Self::L1dMisses => "L1 data cache misses",
+            Self::L1dAccesses => "L1 data cache accesses",
+            Self::L1iMisses => "L1 instruction cache misses",
+            Self::L2Misses => "L2 cache misses",
+            Self::L2Accesses => "L2 cache accesses",
+            Self::LlcMisses => "Last-level cache misses",
+            Self::LlcAccesses => "Last-level cache accesses",
+            Self::DtlbMisses => "Data TLB misses that need a page walk",
+            Self::ItlbMisses => "Instruction TLB misses that need a page walk",
+        }
+    }
+
+    /// The kernel's nearest generic event, and whether it is only a stand-in.
+    fn generic(self, processor: Processor) -> Option<(&'static str, bool)> {
+        Some(match (self, processor) {
+            (Self::LlcMisses, Processor::Intel { .. }) => ("cache-misses", false),
+            (Self::LlcAccesses, Processor::Intel { .. }) => ("cache-references", false),
+            (Self::L2Misses, Processor::Amd { family: 0x17.., .. }) => ("cache-misses", true),
+            (Self::L2Accesses, Processor::Amd { family: 0x17.., .. }) => ("cache-references", true),
+            (Self::L2Misses | Self::L2Accesses, _) => return None,
+            (Self::L1dMisses, _) => ("L1-dcache-load-misses", true),
+            (Self::L1dAccesses, _) => ("L1-dcache-loads", true),
+            (Self::L1iMisses, _) => ("L1-icache-load-misses", true),
+            (Self::LlcMisses, _) => ("LLC-load-misses", true),
+            (Self::LlcAccesses, _) => ("LLC-loads", true),
+            (Self::DtlbMisses, _) => ("dTLB-load-misses", true),
+            (Self::ItlbMisses, _) => ("iTLB-load-misses", true),
         })
     }
 }
@@ -74,15 +150,69 @@ pub fn find(name: &str) -> Option<Name> {
         .find(|known| known.as_str().eq_ignore_ascii_case(name))
 }
 
+/// The core design whose table serves this PMU, and the table's sources.
+pub fn origin(processor: Processor, pmu: &Pmu) -> Option<(&'static str, &'static [&'static str])> {
+    table(processor, pmu).map(|table| (table.core, table.sources))
+}
+
+fn table(processor: Processor, pmu: &Pmu) -> Option<&'static Table> {
+    match processor {
+        Processor::Intel { family, model } => intel::table(family, model, pmu),
+        Processor::Amd { family, model } => amd::table(family, model),
+        Processor::Arm { .. } => arm::table(pmu),
+        Processor::Other => None,
+    }
+}
+
 pub(super) fn meaning(name: Name, processor: Processor, pmu: &Pmu) -> Result<Meaning, Problem> {
-    let generic = name.generic().and_then(generic::find).ok_or_else(|| {
+    let Some(table) = table(processor, pmu) else {
+        return from_generic(name, processor, pmu);
+    };
+    let is_usable = |entry: &&Entry| match processor {
+        Processor::Arm { .. } => arm::has(pmu, entry),
+        // A kernel drops the bits that it does not know, and so would count another event.
+        _ => {
+            let fields = pmu.fields().into_iter().filter(|field| field.word == 0);
+            entry.config & !fields.fold(0xffff, |known, field| known | field.mask) == 0
+        }
+    };
+    let entry = table
+        .entries
+        .iter()
+        .filter(|entry| entry.name == name)
+        .find(is_usable);
+    let entry = entry.ok_or_else(|| {
         Problem::new(
-            "the kernel has no generic event for it",
-            "Give the vendor's code, as `rNNNN`",
+            format!("the {} PMU ({}) has no such event", pmu.name, table.core),
+            GIVE_A_CODE,
         )
     })?;
     Ok(Meaning {
+        kind: pmu.type_id,
+        config: [entry.config, 0, 0],
+        vendor_event: Some(entry.vendor_event.to_owned()),
+        description: entry.counts.to_owned(),
+        stand_in: entry.stand_in,
         role: name.role(),
-        ..generic.meaning(processor, pmu)
+    })
+}
+
+fn from_generic(name: Name, processor: Processor, pmu: &Pmu) -> Result<Meaning, Problem> {
+    let found = name
+        .generic(processor)
+        .and_then(|(generic, stand_in)| Some((generic::find(generic)?, stand_in)));
+    let (generic, stand_in) = found.ok_or_else(|| {
+        Problem::new("this CPU model's event codes are not known, and the kernel has no generic event for this cache", GIVE_A_CODE)
+    })?;
+    let meaning = generic.meaning(processor, pmu);
+    let description = format!(
+        "{} (the kernel's generic {}, as this CPU model's own codes are not known)",
+        meaning.description, generic.name
+    );
+    Ok(Meaning {
+        description,
+        stand_in,
+        role: name.role(),
+        ..meaning
     })
 }

@@ -1,0 +1,99 @@
+//! One event over the core PMUs, of which a hybrid has several.
+
+use anyhow::{Result, anyhow};
+
+use super::event::{Event, Meaning};
+use super::resolve::Resolver;
+use super::syntax::Spec;
+use crate::host::{Pmu, Problem, format_cpu_list};
+use crate::model::{Encoding, Role};
+
+impl Resolver<'_> {
+    /// An event of the core PMUs. Every watched CPU must be able to count it.
+    pub(super) fn on_cores(
+        &self,
+        spec: &Spec,
+        name: &str,
+        meaning: impl Fn(&Pmu) -> Result<Meaning, Problem>,
+    ) -> Result<Event> {
+        let is_hybrid = self.cores().count() > 1;
+        let (mut able, mut refusal) = (Vec::new(), None);
+        for pmu in self.cores() {
+            match meaning(pmu) {
+                Ok(meaning) => able.push((pmu, meaning)),
+                Err(problem) if self.is_watched(pmu) || !is_hybrid => {
+                    refusal = refusal.or(Some((pmu, problem)))
+                }
+                Err(_) => {}
+            }
+        }
+        if let Some((pmu, problem)) = refusal {
+            let watched = |pmu: &Pmu| {
+                self.cpus
+                    .iter()
+                    .copied()
+                    .filter(|&cpu| pmu.covers(cpu))
+                    .collect::<Vec<_>>()
+            };
+            let mut others: Vec<_> = able.iter().flat_map(|(pmu, _)| watched(pmu)).collect();
+            if others.is_empty() {
+                others.extend(able.iter().flat_map(|(pmu, _)| pmu.cpus.iter().flatten()));
+            }
+            return Err(anyhow!(match able.is_empty() {
+                true => problem,
+                false => Problem::new(
+                    format!(
+                        "CPUs {} cannot count it: {}",
+                        format_cpu_list(&watched(pmu)),
+                        problem.cause
+                    ),
+                    format!(
+                        "Watch only the CPUs that can, with `-C {}`",
+                        format_cpu_list(&others)
+                    ),
+                ),
+            }));
+        }
+        let mut shown: Vec<_> = able
+            .iter()
+            .filter(|(pmu, _)| self.is_watched(pmu))
+            .collect();
+        if shown.is_empty() {
+            shown.extend(&able);
+        }
+        let Some((_, first)) = shown.first() else {
+            return Err(self.host.explain_missing_pmu().into());
+        };
+        let mut merged = Meaning {
+            stand_in: shown.iter().any(|(_, meaning)| meaning.stand_in),
+            ..first.clone()
+        };
+        if shown
+            .iter()
+            .any(|(_, meaning)| meaning.description != first.description)
+        {
+            let parts: Vec<_> = shown
+                .iter()
+                .map(|(pmu, meaning)| format!("On {}: {}", pmu.name, meaning.description))
+                .collect();
+            merged.description = parts.join(". ");
+        }
+        if shown.iter().any(|(_, meaning)| meaning.role != first.role) {
+            merged.role = match &first.role {
+                Role::Misses(_) => Role::Misses(name.to_owned()),
+                _ => Role::Other,
+            };
+        }
+        let encoding = |(pmu, meaning): (&Pmu, Meaning)| Encoding {
+            pmu: pmu.name.clone(),
+            kind: meaning.kind,
+            config: meaning.config,
+            vendor_event: meaning.vendor_event,
+            cpus: pmu.cpus.clone().filter(|_| is_hybrid).unwrap_or_default(),
+        };
+        let mut event = self.anywhere(spec, name, "", merged);
+        event.info.encodings = able.into_iter().map(encoding).collect();
+        event.is_hardware = true;
+        Ok(event)
+    }
+}

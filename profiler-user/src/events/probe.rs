@@ -1,0 +1,154 @@
+//! Measurements of the PMU itself: how many counters are free, and what a read costs.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+
+use super::event::Event;
+use super::group::{CounterGroup, Failure, open_counter, read};
+use super::health;
+use super::resolve::{Purpose, Resolver};
+use crate::host::{Host, Problem, monotonic_ns};
+
+/// More than any PMU has.
+const MOST_COUNTERS: usize = 40;
+/// A read on metal takes tens of nanoseconds, and one that a hypervisor traps about a microsecond.
+const SLOW_READ_NS: u64 = 400;
+
+/// The general-purpose counters of one PMU.
+pub struct Counters {
+    pub pmu: String,
+    pub total: usize,
+    pub free: usize,
+}
+
+pub struct ReadCost {
+    /// read(2) of a software counter: the system call and the kernel's bookkeeping.
+    pub software_ns: u64,
+    /// What a hardware counter adds to that. The BPF programs pay this at every reading.
+    pub hardware_ns: Option<u64>,
+}
+
+/// Finds the largest group that opens on each PMU, and the largest that runs.
+pub fn counters(host: &Host) -> Result<Vec<Counters>> {
+    let online = host.online_cpus()?;
+    let resolver = Resolver::new(host, &online, Purpose::Counting);
+    let count = |cpu| {
+        // Mispredictions have no counter of their own, but not every PMU has them.
+        let mut event = resolver.one("branch-misses")?;
+        if open_on_this_thread(&event, Some(cpu), false).is_err() {
+            event = resolver.one("instructions")?;
+        }
+        let mut counters = Counters {
+            pmu: event.encoding(cpu).pmu.clone(),
+            total: 0,
+            free: 0,
+        };
+        for size in 1..=MOST_COUNTERS {
+            let group = vec![event.clone(); size];
+            match CounterGroup::open(&group, cpu) {
+                Ok(_) => (counters.total, counters.free) = (size, size),
+                Err(Failure::Stalled(_)) => counters.total = size,
+                Err(failure) if size == 1 => {
+                    return Err(health::explain(host, &group, cpu, failure));
+                }
+                Err(Failure::Refused(..)) => break,
+            }
+        }
+        Ok(counters)
+    };
+    resolver
+        .one_cpu_of_each_type()
+        .into_iter()
+        .map(count)
+        .collect()
+}
+
+/// Times reads of a software counter, and of `hardware`, by the best of several short batches.
+pub fn read_cost(host: &Host, hardware: Option<&Event>) -> Result<ReadCost> {
+    const READS: u64 = 16;
+    let software = super::resolve_one(host, "page-faults", &[])?;
+    let time = |event: &Event| -> Result<u64> {
+        let counter = open_on_this_thread(event, None, true)
+            .map_err(|error| health::explain_refusal(host, event, sched_getcpu() as u32, &error))?;
+        let mut best = u64::MAX;
+        for _ in 0..8 {
+            let start = monotonic_ns();
+            for _ in 0..READS {
+                read(counter.0.as_fd())?;
+            }
+            best = best.min((monotonic_ns() - start) / READS);
+        }
+        Ok(best)
+    };
+    let cpu = hardware.and_then(|event| event.info.encodings[0].cpus.first().copied());
+    on_cpu(cpu, || {
+        let software_ns = time(&software)?;
+        let hardware_ns = hardware
+            .map(time)
+            .transpose()?
+            .map(|ns| ns.saturating_sub(software_ns));
+        Ok(ReadCost {
+            software_ns,
+            hardware_ns,
+        })
+    })?
+}
+
+impl ReadCost {
+    /// Whether separating interrupts is expensive with this many hardware events.
+    pub fn problem(&self, events: usize) -> Option<Problem> {
+        let ns = self.hardware_ns.filter(|&ns| ns >= SLOW_READ_NS)?;
+        // Every event is read at an interrupt's entry and at its exit.
+        let each_us = (2 * events as u64 * ns) as f64 / 1e3;
+        Some(Problem::new(
+            format!(
+                "a hardware counter takes {ns} ns to read, as when a hypervisor traps the read, so with {events} of them \
+                 separating an interrupt costs {each_us:.1} µs: {each_us:.0}% of a CPU at 10,000 interrupts a second"
+            ),
+            "Where that matters, count fewer events, or use `--interrupts include` with `:u` events, which leave interrupts out by themselves",
+        ))
+    }
+}
+
+/// A counter for the calling thread, which needs less privilege than one for a CPU. If the kernel's
+/// part may not be counted, it is left out, and the second value is false.
+pub(super) fn open_on_this_thread(
+    event: &Event,
+    cpu: Option<u32>,
+    running: bool,
+) -> io::Result<(OwnedFd, bool)> {
+    let mut attr = event.attr(cpu.unwrap_or_else(|| sched_getcpu() as u32));
+    attr.set_pinned(running.into());
+    attr.set_disabled((!running).into());
+    let cpu = cpu.map_or(-1, |cpu| cpu as i32);
+    let denial = match open_counter(attr, 0, cpu, None) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => error,
+        result => return result.map(|fd| (fd, true)),
+    };
+    attr.set_exclude_kernel(1);
+    attr.set_exclude_hv(1);
+    // Other sources may refuse the exclusion itself, which says nothing about the event.
+    open_counter(attr, 0, cpu, None)
+        .map(|fd| (fd, false))
+        .map_err(|error| if event.is_hardware { error } else { denial })
+}
+
+/// Runs `work` on a thread that is bound to `cpu`, or else right here.
+pub(super) fn on_cpu<T: Send>(cpu: Option<u32>, work: impl FnOnce() -> T + Send) -> Result<T> {
+    let Some(cpu) = cpu else { return Ok(work()) };
+    let bound = || {
+        anyhow::ensure!(
+            (cpu as usize) < CpuSet::MAX_CPU,
+            "cannot bind a thread to CPU {cpu}"
+        );
+        let mut set = CpuSet::new();
+        set.set(cpu as usize);
+        sched_setaffinity(None, &set).with_context(|| format!("cannot run on CPU {cpu}"))?;
+        Ok(work())
+    };
+    std::thread::scope(|scope| scope.spawn(bound).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
