@@ -1,0 +1,122 @@
+//! A closed slice, sums of slices, and the batches in which slices travel to user space.
+
+use crate::task::Identity;
+use crate::{MAX_EVENTS, Values, Word, each_event, layout};
+
+pub mod flag {
+    /// How the slice ended: one of the next four.
+    pub const END: u64 = 0b11;
+    pub const CONTINUED: u64 = 0;
+    pub const PREEMPTED: u64 = 1;
+    pub const BLOCKED: u64 = 2;
+    pub const EXITED: u64 = 3;
+    /// A switch was missed.
+    pub const UNCERTAIN: u64 = 1 << 2;
+    /// It has no counts.
+    pub const UNMEASURED: u64 = 1 << 3;
+    /// It has `hardirq` and `softirq` counts.
+    pub const INTERRUPTED: u64 = 1 << 4;
+    pub const IDLE: u64 = 1 << 5;
+    pub const UNTRACKED: u64 = 1 << 6;
+    /// In a batch: not a slice, but the identity of a task whose slices follow.
+    pub const IDENTITY: u64 = 1 << 7;
+}
+
+layout! { 27,
+    pub struct Slice {
+        pub flags: Word,
+        pub start_ns: Word,
+        pub duration_ns: Word,
+        pub counts: Values,
+        pub hardirq: Values,
+        pub softirq: Values,
+    }
+}
+
+layout! { 29,
+    /// A sum of slices. What most slices touch comes first, to share cache lines.
+    pub struct Usage {
+        pub cpu_ns: Word,
+        pub slices: Word,
+        pub switches: Word,
+        pub counts: Values,
+        pub uncertain_slices: Word,
+        pub unmeasured_slices: Word,
+        pub hardirq: Values,
+        pub softirq: Values,
+    }
+}
+
+impl Usage {
+    #[inline(always)]
+    pub fn add(&self, events: usize, slice: &Slice) {
+        let flags = slice.flags.get();
+        self.cpu_ns.add(slice.duration_ns.get());
+        self.slices.add(1);
+        if flags & flag::END != flag::CONTINUED {
+            self.switches.add(1);
+        }
+        if flags & flag::UNCERTAIN != 0 {
+            self.uncertain_slices.add(1);
+        }
+        if flags & flag::UNMEASURED != 0 {
+            return self.unmeasured_slices.add(1);
+        }
+        each_event!(events, |i| self.counts[i].add(slice.counts[i].get()));
+        if flags & flag::INTERRUPTED != 0 {
+            each_event!(events, |i| {
+                self.hardirq[i].add(slice.hardirq[i].get());
+                self.softirq[i].add(slice.softirq[i].get());
+            });
+        }
+    }
+
+    #[inline(always)]
+    pub fn copy(&self, events: usize, from: &Self) {
+        self.cpu_ns.copy(&from.cpu_ns);
+        self.slices.copy(&from.slices);
+        self.switches.copy(&from.switches);
+        self.uncertain_slices.copy(&from.uncertain_slices);
+        self.unmeasured_slices.copy(&from.unmeasured_slices);
+        each_event!(events, |i| {
+            self.counts[i].copy(&from.counts[i]);
+            self.hardirq[i].copy(&from.hardirq[i]);
+            self.softirq[i].copy(&from.softirq[i]);
+        });
+    }
+}
+
+/// A batch is sent once it holds this many words.
+pub const BATCH_WORDS: usize = 512;
+/// The words of a slice before its counts.
+pub const SLICE_HEAD_WORDS: usize = 4;
+pub const IDENTITY_WORDS: usize = size_of::<Identity>() / 8;
+/// The most that one slice adds: its owner's identity and itself.
+const SLICE_MOST_WORDS: usize = 1 + IDENTITY_WORDS + SLICE_HEAD_WORDS + 3 * MAX_EVENTS;
+
+layout! { 4,
+    pub struct BatchHeader {
+        /// The time that the batch covers. Consecutive batches meet.
+        pub start_ns: Word,
+        pub end_ns: Word,
+        /// All the slices that this CPU had dropped before it.
+        pub lost_before: Word,
+        /// Identities sent under an earlier epoch may be forgotten: they will come again.
+        pub epoch: Word,
+    }
+}
+
+layout! { 556,
+    /// A record of a CPU's slice ring. Sending many slices at once keeps the ring's lock and its
+    /// shared cache lines out of most switches. Only the used words are sent:
+    ///
+    /// ```text
+    /// identity   IDENTITY, the words of an Identity
+    /// slice      flags | first_tid << 32, born_ns, start_ns, duration_ns,
+    ///            counts (unless UNMEASURED), hardirq and softirq counts (if INTERRUPTED)
+    /// ```
+    pub struct Batch {
+        pub header: BatchHeader,
+        pub words: [Word; BATCH_WORDS + SLICE_MOST_WORDS],
+    }
+}

@@ -1,0 +1,76 @@
+//! The task table's entries, and the records of the `NEWS` ring.
+
+use crate::slice::Usage;
+use crate::{Word, layout};
+
+/// A task's name, padded with NULs.
+pub type Name = [Word; 2];
+
+layout! { 11,
+    /// Who a task is. No kernel address is part of it.
+    pub struct Identity {
+        /// With `born_ns`, names the thread for good, through exec and the reuse of ids. The
+        /// upper half is the entry's generation: see [`Entry`].
+        pub first_tid: Word,
+        pub born_ns: Word,
+        /// With the tgid, names the process for good.
+        pub process_start_ns: Word,
+        /// `pid << 32 | tid` in the collector's namespace, or 0 outside it.
+        pub visible_ids: Word,
+        /// When the names were read.
+        pub named_ns: Word,
+        pub process_comm: Name,
+        /// `tgid << 32 | tid` in the first namespace. From here on, every switch compares.
+        pub kernel_ids: Word,
+        pub cgroup: Word,
+        pub comm: Name,
+    }
+}
+
+/// Added to [`Identity::first_tid`] for each new generation.
+pub const GENERATION: u64 = 1 << 32;
+
+pub mod state {
+    /// The task is in the target.
+    pub const SELECTED: u64 = 1 << 0;
+    /// It is named by `-t`.
+    pub const NAMED_THREAD: u64 = 1 << 1;
+    pub const THREAD_EXITED: u64 = 1 << 2;
+    /// No thread of its process is alive any more.
+    pub const PROCESS_EXITED: u64 = 1 << 3;
+    /// Its final totals are on their way through `NEWS`, so a scan of the table skips it.
+    pub const SENT: u64 = 1 << 4;
+    /// The kernel side is done with it but could not remove it. User space deletes it.
+    pub const ABANDONED: u64 = 1 << 5;
+}
+
+layout! { 44,
+    /// The value of `TASKS`, under the address of the task, and a record of `NEWS`.
+    ///
+    /// An entry's cgroup, CPU and selection never change. When the task's do, the entry retires
+    /// through `NEWS` and the next generation takes its place. It also retires at exit.
+    pub struct Entry {
+        /// The run whose target this task descends from, or 0.
+        pub lineage: Word,
+        /// Only when split by CPU.
+        pub cpu: Word,
+        pub identity: Identity,
+        /// [`state`] bits.
+        pub state: Word,
+        /// The CPU and batch epoch under which the identity was last sent.
+        pub announced: Word,
+        pub usage: Usage,
+    }
+}
+
+layout! { 34,
+    /// The other record of `NEWS`: a new cgroup, which may be gone before user space can look.
+    pub struct NewCgroup {
+        pub id: Word,
+        pub parent: Word,
+        pub name: [u8; 256],
+    }
+}
+
+// The records of `NEWS` are told apart by their size.
+const _: () = assert!(size_of::<Entry>() != size_of::<NewCgroup>());
