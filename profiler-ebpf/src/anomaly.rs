@@ -1,0 +1,54 @@
+//! What should not happen: each is counted, and logged under `-v`. None is on a hot path.
+
+use aya_log_ebpf::warn;
+use profiler_common::cpu::Cpu;
+use profiler_common::slice::flag;
+
+use crate::kernel::{Task, cpu_number};
+use crate::maps;
+
+#[inline(never)]
+pub fn missed_switch(cpu: &Cpu) {
+    cpu.doubt.set(flag::UNCERTAIN);
+    cpu.anomalies.missed_switches.add(1);
+    warn!(&(), "CPU {}: a switch went unseen", cpu_number());
+}
+
+#[inline(never)]
+pub fn unpaired_interrupt(cpu: &Cpu) {
+    cpu.doubt.set(flag::UNCERTAIN);
+    cpu.anomalies.unpaired_interrupts.add(1);
+    warn!(&(), "CPU {}: an interrupt's exit went unseen", cpu_number());
+}
+
+#[inline(never)]
+pub fn uncut_exec(cpu: &Cpu) {
+    cpu.anomalies.uncut_execs.add(1);
+    warn!(&(), "CPU {}: a slice was not cut at exec", cpu_number());
+}
+
+/// Counts a task whose slice went to `unattributed`, unless it was counted lately.
+#[inline(never)]
+pub fn lost_task(cpu: &Cpu, task: Task) {
+    let name = task.0 ^ task.start_ns();
+    let Some(slot) = maps::refused(name.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) else {
+        return;
+    };
+    if slot.get() != name {
+        slot.set(name);
+        cpu.anomalies.lost_tasks.add(1);
+        warn!(&(), "CPU {}: no room to track a task", cpu_number());
+    }
+}
+
+#[inline(never)]
+pub fn abandoned_entry() {
+    if let Some(cpu) = maps::cpu() {
+        cpu.anomalies.abandoned.add(1);
+        warn!(
+            &(),
+            "CPU {}: an ended task stays in the table",
+            cpu_number()
+        );
+    }
+}

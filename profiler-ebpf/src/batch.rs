@@ -1,0 +1,115 @@
+//! Slice records: gathered per CPU, and sent through that CPU's ring a batch at a time.
+
+use core::ptr;
+
+use profiler_common::cpu::Cpu;
+use profiler_common::slice::{
+    BATCH_WORDS, Batch, BatchHeader, IDENTITY_WORDS, SLICE_HEAD_WORDS, flag,
+};
+use profiler_common::task::Entry;
+use profiler_common::{Word, each_event};
+
+use crate::kernel::cpu_number;
+use crate::maps;
+
+#[repr(C)]
+pub struct Stage {
+    used_words: Word,
+    batch: Batch,
+}
+
+/// Writes one slice's words. `Batch` has room for them after any start below `BATCH_WORDS`.
+struct Cursor(*const Word);
+
+impl Cursor {
+    #[inline(always)]
+    fn put(&self, place: usize, value: u64) {
+        // SAFETY: see above. The verifier checks it too.
+        unsafe { &*self.0.add(place) }.set(value);
+    }
+
+    #[inline(always)]
+    fn skip(&mut self, words: usize) {
+        self.0 = self.0.wrapping_add(words);
+    }
+}
+
+/// Adds `cpu.slice`, after its owner's identity if this CPU has not sent that lately.
+#[inline(always)]
+pub fn add(cpu: &Cpu, owner: Option<&Entry>) {
+    let Some(stage) = maps::stage() else { return };
+    let mut used = stage.used_words.get() as usize % BATCH_WORDS;
+    let mut cursor = Cursor(stage.batch.words.as_ptr().wrapping_add(used));
+    let (slice, events) = (&cpu.slice, maps::events());
+    let mut flags = slice.flags.get();
+    let mut born_ns = 0;
+    if let Some(entry) = owner {
+        let here = stage.batch.header.epoch.get() << 16 | u64::from(cpu_number());
+        if entry.announced.get() != here {
+            entry.announced.set(here);
+            // SAFETY: an `Identity` is that many words, with no padding.
+            let words =
+                unsafe { &*ptr::from_ref(&entry.identity).cast::<[Word; IDENTITY_WORDS]>() };
+            cursor.put(0, flag::IDENTITY);
+            for (place, word) in words.iter().enumerate() {
+                cursor.put(1 + place, word.get());
+            }
+            cursor.skip(1 + IDENTITY_WORDS);
+            used += 1 + IDENTITY_WORDS;
+        }
+        flags |= entry.identity.first_tid.get() << 32;
+        born_ns = entry.identity.born_ns.get();
+    }
+    cursor.put(0, flags);
+    cursor.put(1, born_ns);
+    cursor.put(2, slice.start_ns.get());
+    cursor.put(3, slice.duration_ns.get());
+    cursor.skip(SLICE_HEAD_WORDS);
+    used += SLICE_HEAD_WORDS;
+    if flags & flag::UNMEASURED == 0 {
+        each_event!(events, |i| cursor.put(i, slice.counts[i].get()));
+        used += events;
+        if flags & flag::INTERRUPTED != 0 {
+            cursor.skip(events);
+            each_event!(events, |i| cursor.put(i, slice.hardirq[i].get()));
+            cursor.skip(events);
+            each_event!(events, |i| cursor.put(i, slice.softirq[i].get()));
+            used += 2 * events;
+        }
+    }
+    stage.used_words.set(used as u64);
+    cpu.unsent_slices.add(1);
+    if used >= BATCH_WORDS {
+        send(cpu, stage);
+    }
+}
+
+/// Sends the batch, or counts its slices as lost. Either way the next one begins here.
+#[inline(never)]
+fn send(cpu: &Cpu, stage: &Stage) {
+    let (batch, header) = (&stage.batch, &stage.batch.header);
+    header.end_ns.set(cpu.account.time_ns());
+    header.lost_before.copy(&cpu.lost_slices);
+    let size = size_of::<BatchHeader>() as u64 + (stage.used_words.get() & 0xffff) * 8;
+    if !maps::send_slices(cpu_number(), batch, size, cpu.recording.get()) {
+        cpu.lost_slices.add(cpu.unsent_slices.get());
+        // Its identities are lost with it.
+        header.epoch.add(1);
+    }
+    header.start_ns.copy(&header.end_ns);
+    stage.used_words.set(0);
+    cpu.unsent_slices.set(0);
+}
+
+/// Sends what there is, so that a snapshot never holds slices that are still waiting here, and
+/// records from now on if `high_water` is not 0.
+#[inline(always)]
+pub fn flush(cpu: &Cpu, high_water: u64) {
+    let Some(stage) = maps::stage() else { return };
+    if cpu.unsent_slices.get() != 0 {
+        send(cpu, stage);
+    }
+    stage.batch.header.start_ns.set(cpu.account.time_ns());
+    stage.batch.header.epoch.add(1);
+    cpu.recording.set(high_water);
+}

@@ -1,0 +1,76 @@
+//! Ending a slice: the one path of switches, flushes, the timer and exec.
+//!
+//! Only one caller at a time can be here on a CPU. Switches, the timer and remote flushes run
+//! with interrupts off, and the timer gives way to a local flush. Exec, which can be preempted,
+//! only leaves a reading behind, and the next caller cuts the slice there.
+
+use profiler_common::account::Reading;
+use profiler_common::config::option;
+use profiler_common::cpu::Cpu;
+use profiler_common::each_event;
+use profiler_common::slice::flag;
+use profiler_common::task::state;
+
+use crate::kernel::{self, Task};
+use crate::maps::{self, ThisCpu, has_option};
+use crate::{anomaly, batch, table};
+
+/// Beside the slice flags: charge the task as it was before its exec.
+const BEFORE_EXEC: u64 = 1 << 16;
+
+/// Ends the running task's slice, and with `freeze` the interrupt accounting too. Returns false,
+/// with the slice still open, if an interrupt disturbed the reading.
+#[inline(always)]
+pub fn close_slice(cpu: &Cpu, task: Task, end: u64, freeze: bool) -> bool {
+    let (account, reading) = (&cpu.account, &cpu.reading);
+    if task.0 != cpu.running.get() {
+        anomaly::missed_switch(cpu);
+        cpu.running.set(task.0);
+    }
+    if cpu.exec_slice.get() == account.slice_number() {
+        charge(cpu, &cpu.exec_reading, task, flag::CONTINUED | BEFORE_EXEC);
+    }
+    reading.time_ns.set(kernel::now_ns());
+    if !account.read(&ThisCpu, reading) || freeze && !account.freeze(reading) {
+        return false;
+    }
+    charge(cpu, reading, task, end);
+    true
+}
+
+#[inline(never)]
+fn charge(cpu: &Cpu, reading: &Reading, task: Task, how: u64) {
+    let (events, slice, buckets) = (maps::events(), &cpu.slice, &cpu.buckets);
+    cpu.account.close(events, reading, slice);
+    slice.flags.add(how & flag::END | cpu.doubt.get());
+
+    let ids = kernel::current_ids();
+    let (entry, bucket) = if ids == 0 {
+        slice.flags.add(flag::IDLE);
+        (None, &buckets.idle)
+    } else if let Some(entry) = table::current(task, ids, how & BEFORE_EXEC != 0) {
+        entry.usage.add(events, slice);
+        (Some(entry), &buckets.tasks)
+    } else {
+        anomaly::lost_task(cpu, task);
+        slice.flags.add(flag::UNTRACKED);
+        (None, &buckets.unattributed)
+    };
+    bucket.add(events, slice);
+    if slice.flags.get() & (flag::UNCERTAIN | flag::UNMEASURED | flag::UNTRACKED) == flag::UNCERTAIN
+    {
+        each_event!(events, |i| buckets.uncertain[i].add(slice.counts[i].get()));
+    }
+
+    if cpu.recording.get() != 0
+        && (!has_option(option::TARGETS)
+            || entry.is_some_and(|entry| entry.state.has(state::SELECTED)))
+    {
+        batch::add(cpu, entry);
+    }
+    if how & flag::END == flag::EXITED
+        && let Some(entry) = entry
+    {
+        table::finish(entry, task);
+    }
+}

@@ -1,0 +1,127 @@
+//! The edges of hardirq and softirq handlers.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use profiler_common::account::mode;
+use profiler_common::config::{option, target};
+use profiler_common::cpu::{Cpu, Line, VECTORS};
+use profiler_common::{MAX_EVENTS, Word};
+
+use crate::anomaly;
+use crate::kernel::cpu_number;
+use crate::maps::{self, LINES, ThisCpu, has_option};
+
+/// With the line's or vector's number, these make a hardirq's tag.
+const LINE: u64 = 1 << 32;
+const VECTOR: u64 = 2 << 32;
+
+#[inline(always)]
+fn number(ctx: &RawTracePointContext) -> u64 {
+    (ctx.arg::<u64>(0) as u32).into()
+}
+
+/// An NMI can arrive inside any of our programs, so it must not touch their state.
+#[inline(always)]
+fn is_nmi(line: u64) -> bool {
+    has_option(option::NMI_LINES) && maps::is_listed(target::NMI_LINE, line, 0)
+}
+
+#[inline(always)]
+fn note_pairing(cpu: &Cpu, paired: bool) {
+    if !paired && cpu.account.mode() != mode::OFF {
+        anomaly::unpaired_interrupt(cpu);
+    }
+}
+
+#[raw_tracepoint]
+pub fn irq_handler_entry(ctx: RawTracePointContext) {
+    let line = number(&ctx);
+    if !is_nmi(line)
+        && let Some(cpu) = maps::cpu()
+    {
+        note_pairing(cpu, cpu.account.hardirq_entry(&ThisCpu, LINE | line));
+    }
+}
+
+#[raw_tracepoint]
+pub fn irq_handler_exit(ctx: RawTracePointContext) {
+    let line = number(&ctx);
+    if !is_nmi(line)
+        && let Some(cpu) = maps::cpu()
+        && let Some(spent) = cpu.account.hardirq_exit(&ThisCpu, LINE | line)
+    {
+        let key = u64::from(cpu_number()) << 32 | line;
+        let bucket = maps::line(key).or_else(|| add_line(key));
+        (bucket.unwrap_or(&cpu.other_hardirqs)).add(maps::events(), spent);
+    }
+}
+
+#[inline(never)]
+fn add_line(key: u64) -> Option<&'static Line> {
+    let empty = Line {
+        runs: Word::new(0),
+        counts: [const { Word::new(0) }; MAX_EVENTS],
+    };
+    LINES.insert(key, &empty, BPF_NOEXIST.into()).ok()?;
+    maps::line(key)
+}
+
+/// Serves every vector, as they never interrupt one another.
+#[raw_tracepoint]
+pub fn vector_entry(ctx: RawTracePointContext) {
+    if let Some(cpu) = maps::cpu() {
+        let tag = VECTOR | number(&ctx);
+        note_pairing(cpu, cpu.account.hardirq_entry(&ThisCpu, tag));
+    }
+}
+
+#[inline(never)]
+fn vector_exit(number: u64, bucket: usize) {
+    if let Some(cpu) = maps::cpu()
+        && let Some(spent) = cpu.account.hardirq_exit(&ThisCpu, VECTOR | number)
+        && let Some(bucket) = cpu.vectors.get(bucket)
+    {
+        bucket.add(maps::events(), spent);
+    }
+}
+
+/// A program each, because vector numbers differ between kernels and only names are stable.
+macro_rules! vector_exits {
+    ($($bucket:literal $name:ident)*) => {
+        const _: () = assert!([$($bucket),*].len() == VECTORS.len());
+        $(#[raw_tracepoint]
+        pub fn $name(ctx: RawTracePointContext) {
+            vector_exit(number(&ctx), $bucket);
+        })*
+    };
+}
+vector_exits! {
+    0 local_timer_exit
+    1 reschedule_exit
+    2 call_function_exit
+    3 call_function_single_exit
+    4 irq_work_exit
+    5 x86_platform_ipi_exit
+    6 spurious_apic_exit
+    7 error_apic_exit
+    8 thermal_apic_exit
+    9 threshold_apic_exit
+    10 deferred_error_apic_exit
+}
+
+#[raw_tracepoint]
+pub fn softirq_entry(_ctx: RawTracePointContext) {
+    if let Some(cpu) = maps::cpu() {
+        note_pairing(cpu, cpu.account.softirq_entry(&ThisCpu));
+    }
+}
+
+#[raw_tracepoint]
+pub fn softirq_exit(ctx: RawTracePointContext) {
+    let Some(cpu) = maps::cpu() else { return };
+    cpu.account.softirq_exit(&ThisCpu, |spent| {
+        let bucket = cpu.softirqs.get(number(&ctx) as usize);
+        (bucket.unwrap_or(&cpu.other_softirqs)).add(maps::events(), spent);
+    });
+}

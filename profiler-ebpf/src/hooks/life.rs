@@ -1,0 +1,109 @@
+//! The life of tasks and cgroups. These hooks run with interrupts on, and on some kernels can be
+//! preempted, so none of them closes a slice or writes to a running task's entry.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use profiler_common::account::mode;
+use profiler_common::config::{Control, option};
+use profiler_common::cpu::Cpu;
+use profiler_common::task::{NewCgroup, state};
+
+use crate::kernel::{self, Cgroup, Task};
+use crate::maps::{self, Drafter, ThisCpu, has_option};
+use crate::{anomaly, table};
+
+/// How often exec reads again after an interrupt disturbed it.
+const EXEC_TRIES: usize = 3;
+
+/// Gives the child its entry now, while its lineage is known.
+#[raw_tracepoint]
+pub fn sched_process_fork(ctx: RawTracePointContext) {
+    let (parent, child) = (Task(ctx.arg(0)), Task(ctx.arg(1)));
+    if has_option(option::TARGET_PIDS) && maps::entry(parent.0).is_none() {
+        table::create(parent, Task(0), Drafter::Fork);
+    }
+    // An entry here belongs to an earlier task whose end went unseen.
+    if maps::entry(child.0).is_none_or(|old| table::retire(old, child, state::THREAD_EXITED)) {
+        table::create(child, parent, Drafter::Fork);
+    }
+}
+
+#[raw_tracepoint]
+pub fn sched_process_exec(ctx: RawTracePointContext) {
+    let (Some(cpu), Some(control)) = (maps::cpu(), maps::control()) else {
+        return;
+    };
+    let task = Task(ctx.arg(0));
+    let begins_command = has_option(option::TARGET_COMMAND) && is_command(task, control);
+    if cpu.account.mode() != mode::OFF {
+        leave_reading(cpu, begins_command);
+    }
+    // After the reading, so that no slice from before the exec is closed as the command's.
+    if begins_command {
+        control.command.set(task.tgid());
+    }
+}
+
+/// CMD is the first child of the collector to exec in this run.
+#[inline(always)]
+fn is_command(task: Task, control: &Control) -> bool {
+    control.command.get() == 0
+        && task.parent().tgid() == control.collector_tgid.get()
+        && task.start_ns() > control.since_ns.get()
+}
+
+/// Has the running slice cut here. If it ends first, the reading is stale and is never used.
+#[inline(always)]
+fn leave_reading(cpu: &Cpu, begins_command: bool) {
+    let account = &cpu.account;
+    // There is room for one cut in a slice, and where the command began matters most.
+    if cpu.exec_slice.get() == account.slice_number() && cpu.exec_began_command.get() != 0 {
+        return;
+    }
+    cpu.exec_slice.set(0);
+    cpu.exec_began_command.set(begins_command.into());
+    for _ in 0..EXEC_TRIES {
+        let slice = account.slice_number();
+        cpu.exec_reading.time_ns.set(kernel::now_ns());
+        if !account.in_hardirq() && account.read(&ThisCpu, &cpu.exec_reading) {
+            return cpu.exec_slice.set(slice);
+        }
+    }
+    anomaly::uncut_exec(cpu);
+}
+
+/// Attached only inside a pid namespace: by its last switch a task may have lost its ids there.
+#[raw_tracepoint]
+pub fn sched_process_exit(ctx: RawTracePointContext) {
+    let task = Task(ctx.arg(0));
+    if maps::entry(task.0).is_none() {
+        table::create(task, Task(0), Drafter::Exit);
+    }
+}
+
+/// Retires a task whose last switch was on an unwatched CPU, or was missed.
+#[raw_tracepoint]
+pub fn sched_process_free(ctx: RawTracePointContext) {
+    let task = Task(ctx.arg(0));
+    if let Some(entry) = maps::entry(task.0) {
+        table::finish(entry, task);
+    }
+}
+
+#[raw_tracepoint]
+pub fn cgroup_mkdir(ctx: RawTracePointContext) {
+    let cgroup = Cgroup(ctx.arg(0));
+    if !cgroup.is_v2() {
+        return;
+    }
+    let mut news = MaybeUninit::<NewCgroup>::zeroed();
+    // SAFETY: all zeros is a valid `NewCgroup`.
+    let news = unsafe { news.assume_init_mut() };
+    news.id.set(cgroup.id());
+    news.parent.set(cgroup.parent().id());
+    cgroup.read_name(&mut news.name);
+    // If there is no room, user space looks the cgroup up, or shows its id.
+    maps::send_news(news);
+}

@@ -1,0 +1,213 @@
+//! The kernel's helpers and structures. A read that fails gives 0.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::generated as helper;
+use profiler_common::Word;
+use profiler_common::config::Control;
+use profiler_common::task::Name;
+
+use crate::maps::config;
+
+#[inline(always)]
+pub fn now_ns() -> u64 {
+    // SAFETY: takes no arguments.
+    unsafe { helper::bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn cpu_number() -> u32 {
+    // SAFETY: takes no arguments.
+    unsafe { helper::bpf_get_smp_processor_id() }
+}
+
+/// `tgid << 32 | tid` in the first namespace. 0 for every idle task.
+#[inline(always)]
+pub fn current_ids() -> u64 {
+    aya_ebpf::helpers::bpf_get_current_pid_tgid()
+}
+
+#[inline(always)]
+pub fn current_cgroup() -> u64 {
+    // SAFETY: takes no arguments.
+    unsafe { helper::bpf_get_current_cgroup_id() }
+}
+
+#[inline(always)]
+pub fn current_comm() -> [u64; 2] {
+    // Zeroed, because some kernels do not pad it.
+    let mut name = [0; 2];
+    // SAFETY: `name` has 16 bytes.
+    unsafe { helper::bpf_get_current_comm(name.as_mut_ptr().cast(), 16) };
+    name
+}
+
+#[inline(always)]
+fn read<T: Into<u64>>(base: u64, offset: u64) -> u64 {
+    let mut value = MaybeUninit::<T>::uninit();
+    let (size, from) = (size_of::<T>() as u32, base.wrapping_add(offset));
+    // SAFETY: the helper checks the source, and fills `value` even when it fails.
+    unsafe {
+        helper::bpf_probe_read_kernel(value.as_mut_ptr().cast(), size, from as *const _);
+        value.assume_init().into()
+    }
+}
+
+#[inline(always)]
+fn read_string<T>(from: u64, into: &mut T) {
+    let size = size_of::<T>() as u32;
+    let into = core::ptr::from_mut(into).cast();
+    // SAFETY: the helper checks the source and writes at most `size` bytes of plain data.
+    unsafe { helper::bpf_probe_read_kernel_str(into, size, from as *const _) };
+}
+
+#[inline(always)]
+pub fn get_name(name: &Name) -> [u64; 2] {
+    [name[0].get(), name[1].get()]
+}
+
+#[inline(always)]
+pub fn set_name(name: &Name, [first, second]: [u64; 2]) {
+    name[0].set(first);
+    name[1].set(second);
+}
+
+/// Not `==`, which would call a byte-wise `memcmp`.
+#[inline(always)]
+pub fn is_name(name: &Name, [first, second]: [u64; 2]) -> bool {
+    (Word::get(&name[0]) ^ first) | (Word::get(&name[1]) ^ second) == 0
+}
+
+/// The address of a `task_struct`. Unlike an id, it lasts exactly as long as the thread.
+#[derive(Clone, Copy)]
+pub struct Task(pub u64);
+
+impl Task {
+    pub const RUNNING: u64 = 0;
+    pub const DEAD: u64 = 0x80;
+
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: takes no arguments.
+        Self(unsafe { helper::bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub fn state(self) -> u64 {
+        read::<u32>(self.0, config!(offsets.task_state))
+    }
+
+    #[inline(always)]
+    pub fn tgid(self) -> u64 {
+        read::<u32>(self.0, config!(offsets.task_tgid))
+    }
+
+    #[inline(always)]
+    pub fn ids(self) -> u64 {
+        self.tgid() << 32 | read::<u32>(self.0, config!(offsets.task_pid))
+    }
+
+    #[inline(always)]
+    pub fn comm(self) -> [u64; 2] {
+        let mut name = [0; 2];
+        read_string(self.0.wrapping_add(config!(offsets.task_comm)), &mut name);
+        name
+    }
+
+    #[inline(always)]
+    pub fn start_ns(self) -> u64 {
+        read::<u64>(self.0, config!(offsets.task_start_time))
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(read::<u64>(self.0, config!(offsets.task_group_leader)))
+    }
+
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(read::<u64>(self.0, config!(offsets.task_real_parent)))
+    }
+
+    /// Whether every thread of its process has begun to exit.
+    #[inline(always)]
+    pub fn process_is_over(self) -> bool {
+        let signal = read::<u64>(self.0, config!(offsets.task_signal));
+        read::<u32>(signal, config!(offsets.signal_live)) == 0
+    }
+
+    #[inline(always)]
+    pub fn cgroup(self) -> Cgroup {
+        let set = read::<u64>(self.0, config!(offsets.task_cgroups));
+        Cgroup(read::<u64>(set, config!(offsets.css_set_cgroup)))
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> Pid {
+        Pid(read::<u64>(self.0, config!(offsets.task_thread_pid)))
+    }
+}
+
+/// The address of a `struct pid`, which holds a task's id in each namespace that it is in.
+#[derive(Clone, Copy)]
+pub struct Pid(u64);
+
+impl Pid {
+    #[inline(always)]
+    pub fn level(self) -> u64 {
+        read::<u32>(self.0, config!(offsets.pid_level))
+    }
+
+    #[inline(always)]
+    fn at(self, level: u64) -> u64 {
+        let offset = config!(offsets.pid_numbers) + level * config!(offsets.upid_size);
+        self.0.wrapping_add(offset)
+    }
+
+    #[inline(always)]
+    pub fn namespace(self, level: u64) -> u64 {
+        read::<u64>(self.at(level), config!(offsets.upid_ns))
+    }
+
+    /// The id in the collector's namespace, or 0 outside it.
+    #[inline(always)]
+    pub fn visible(self, control: &Control) -> u64 {
+        let level = control.pid_level.get();
+        if self.level() < level || self.namespace(level) != control.pid_namespace.get() {
+            return 0;
+        }
+        read::<u32>(self.at(level), config!(offsets.upid_nr))
+    }
+}
+
+/// The address of a `struct cgroup`, or 0 above the root.
+#[derive(Clone, Copy)]
+pub struct Cgroup(pub u64);
+
+impl Cgroup {
+    #[inline(always)]
+    fn node(self) -> u64 {
+        read::<u64>(self.0, config!(offsets.cgroup_node))
+    }
+
+    #[inline(always)]
+    pub fn id(self) -> u64 {
+        read::<u64>(self.node(), config!(offsets.node_id))
+    }
+
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(read::<u64>(self.0, config!(offsets.cgroup_parent)))
+    }
+
+    #[inline(always)]
+    pub fn is_v2(self) -> bool {
+        let root = read::<u64>(self.0, config!(offsets.cgroup_root));
+        read::<u32>(root, config!(offsets.root_hierarchy_id)) == 0
+    }
+
+    #[inline(always)]
+    pub fn read_name(self, into: &mut [u8; 256]) {
+        read_string(read::<u64>(self.node(), config!(offsets.node_name)), into);
+    }
+}

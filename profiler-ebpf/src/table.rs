@@ -1,0 +1,183 @@
+//! The task table: making, refreshing and retiring entries.
+//!
+//! Counts never move between buckets. If an entry cannot be sent it stays where user space can
+//! read it, and if a task can have no entry its new slices go to `unattributed`.
+
+use aya_ebpf::bindings::{BPF_EXIST, BPF_NOEXIST};
+use profiler_common::config::option;
+use profiler_common::task::{Entry, GENERATION, Identity, state};
+
+use crate::kernel::{self, Task, get_name, is_name, set_name};
+use crate::maps::{self, Drafter, TASKS, has_option};
+use crate::{anomaly, target};
+
+/// The running task's entry, brought up to date unless `as_it_was`.
+#[inline(always)]
+pub fn current(task: Task, ids: u64, as_it_was: bool) -> Option<&'static Entry> {
+    let Some(entry) = maps::entry(task.0) else {
+        return create(task, Task(0), Drafter::Close);
+    };
+    if entry.state.has(state::ABANDONED) {
+        None
+    } else if as_it_was || is_current(entry, task, ids) {
+        Some(entry)
+    } else {
+        refresh(entry, task, ids)
+    }
+}
+
+#[inline(always)]
+fn is_current(entry: &Entry, task: Task, ids: u64) -> bool {
+    let identity = &entry.identity;
+    let is_selected = || entry.state.has(state::SELECTED);
+    identity.kernel_ids.get() == ids
+        && identity.cgroup.get() == kernel::current_cgroup()
+        && is_name(&identity.comm, kernel::current_comm())
+        && (!has_option(option::SPLIT_BY_CPU) || entry.cpu.get() == cpu_key())
+        && (!has_option(option::TARGET_NAMES)
+            || is_name(&identity.process_comm, task.leader().comm()))
+        && (!has_option(option::TARGET_COMMAND)
+            || maps::control().is_some_and(|run| target::descends(entry, run) == is_selected()))
+}
+
+#[inline(always)]
+fn cpu_key() -> u64 {
+    if has_option(option::SPLIT_BY_CPU) {
+        kernel::cpu_number().into()
+    } else {
+        0
+    }
+}
+
+/// Makes the task's entry, unless it has one. `forker` is 0 except at the task's fork.
+#[inline(never)]
+pub fn create(task: Task, forker: Task, drafter: Drafter) -> Option<&'static Entry> {
+    let (draft, control) = (maps::draft(drafter)?, maps::control()?);
+    let (identity, ids, leader) = (&draft.identity, task.ids(), task.leader());
+    identity.first_tid.set(ids & 0xffff_ffff);
+    identity.process_start_ns.set(leader.start_ns());
+    identity.kernel_ids.set(ids);
+    identity.visible_ids.set(match control.pid_level.get() {
+        0 => ids,
+        _ => leader.pid().visible(control) << 32 | task.pid().visible(control),
+    });
+    describe(draft, task);
+    identity.born_ns.copy(&identity.named_ns);
+    target::enrol(draft, task, forker, control);
+    target::select(draft, task, control);
+    // The lookup tells: an interrupt that closed a slice may have made the entry meanwhile.
+    let _ = TASKS.insert(task.0, draft, BPF_NOEXIST.into());
+    maps::entry(task.0)
+}
+
+/// Fills in what can change during a task's life.
+#[inline(never)]
+fn describe(draft: &Entry, task: Task) {
+    let identity = &draft.identity;
+    set_name(&identity.comm, task.comm());
+    set_name(&identity.process_comm, task.leader().comm());
+    identity.named_ns.set(kernel::now_ns());
+    identity.cgroup.set(task.cgroup().id());
+    draft.cpu.set(cpu_key());
+}
+
+#[inline(never)]
+fn refresh(entry: &'static Entry, task: Task, ids: u64) -> Option<&'static Entry> {
+    let (tgid, old) = (ids >> 32, &entry.identity);
+    if old.kernel_ids.get() >> 32 != tgid {
+        // Another task had this address, and its end went unseen.
+        return retire(entry, task, state::THREAD_EXITED)
+            .then(|| create(task, Task(0), Drafter::Close))?;
+    }
+    let draft = maps::draft(Drafter::Close)?;
+    let new = &draft.identity;
+    new.first_tid
+        .set(old.first_tid.get().wrapping_add(GENERATION));
+    new.born_ns.copy(&old.born_ns);
+    new.process_start_ns.copy(&old.process_start_ns);
+    new.kernel_ids.set(ids);
+    // A thread that execs takes the leader's tid. The dying leader keeps the one it showed.
+    let visible = old.visible_ids.get();
+    let leads = ids & 0xffff_ffff == tgid;
+    new.visible_ids.set(if leads {
+        visible >> 32 << 32 | visible >> 32
+    } else {
+        visible
+    });
+    describe(draft, task);
+    draft.lineage.copy(&entry.lineage);
+    draft.state.copy(&entry.state);
+    target::select(draft, task, maps::control()?);
+
+    if new.cgroup.get() == old.cgroup.get()
+        && draft.cpu.get() == entry.cpu.get()
+        && draft.state.get() == entry.state.get()
+    {
+        rename(old, new);
+        entry.announced.set(0);
+        return Some(entry);
+    }
+    let is_wanted = entry.state.has(state::SELECTED) && entry.usage.slices.get() != 0;
+    if is_wanted && !send(entry) {
+        return None;
+    }
+    // Replaced, not rewritten, so that a scan never pairs one entry's name with another's counts.
+    if TASKS.insert(task.0, draft, BPF_EXIST.into()).is_err() {
+        abandon(entry);
+        return None;
+    }
+    maps::entry(task.0)
+}
+
+#[inline(always)]
+fn rename(identity: &Identity, new: &Identity) {
+    identity.kernel_ids.copy(&new.kernel_ids);
+    identity.visible_ids.copy(&new.visible_ids);
+    set_name(&identity.comm, get_name(&new.comm));
+    set_name(&identity.process_comm, get_name(&new.process_comm));
+    // Last, so that a scan which sees the new time sees whole names.
+    identity.named_ns.copy(&new.named_ns);
+}
+
+/// Retires the entry of a task that will never run again.
+#[inline(always)]
+pub fn finish(entry: &Entry, task: Task) {
+    let process = if task.process_is_over() {
+        state::PROCESS_EXITED
+    } else {
+        0
+    };
+    retire(entry, task, state::THREAD_EXITED | process);
+}
+
+/// Sends and removes the entry at `task`'s address. Returns whether the address is now free.
+#[inline(never)]
+pub fn retire(entry: &Entry, task: Task, ending: u64) -> bool {
+    if entry.state.has(state::ABANDONED) {
+        return false;
+    }
+    entry.state.set(entry.state.get() | ending);
+    let is_gone = send(entry) && TASKS.remove(task.0).is_ok();
+    if !is_gone {
+        abandon(entry);
+    }
+    is_gone
+}
+
+#[inline(never)]
+fn send(entry: &Entry) -> bool {
+    let unsent = entry.state.get();
+    // Before it can be read from the ring, or a scan could count it a second time.
+    entry.state.set(unsent | state::SENT);
+    let is_sent = maps::send_news(entry);
+    if !is_sent {
+        entry.state.set(unsent);
+    }
+    is_sent
+}
+
+#[inline(always)]
+fn abandon(entry: &Entry) {
+    entry.state.set(entry.state.get() | state::ABANDONED);
+    anomaly::abandoned_entry();
+}

@@ -1,0 +1,88 @@
+//! Which tasks are in the target.
+
+use profiler_common::config::{Control, option, target};
+use profiler_common::task::{Entry, Name, state};
+
+use crate::kernel::Task;
+use crate::maps::{self, has_option, is_listed};
+
+/// How many levels above a task's cgroup are searched for a target.
+const CGROUP_DEPTH: usize = 32;
+
+/// Whether the task is CMD or a `-p` process, or was forked by one during this run.
+#[inline(always)]
+pub fn descends(entry: &Entry, control: &Control) -> bool {
+    entry.lineage.get() == control.run.get()
+        || has_option(option::TARGET_COMMAND)
+            && entry.identity.kernel_ids.get() >> 32 == control.command.get()
+}
+
+/// Decides what is decided once for a new entry: its lineage, and whether `-t` names it.
+/// `forker` is the task that is forking it, or 0 if the fork was not seen.
+#[inline(always)]
+pub fn enrol(entry: &Entry, task: Task, forker: Task, control: &Control) {
+    let (since_ns, ids) = (control.since_ns.get(), entry.identity.visible_ids.get());
+    entry.lineage.set(0);
+    entry.state.set(0);
+    if has_option(option::TARGET_COMMAND | option::TARGET_PIDS) {
+        let named = has_option(option::TARGET_PIDS)
+            && entry.identity.process_start_ns.get() <= since_ns
+            && is_listed(target::PID, ids >> 32, 0);
+        let inherits = task.start_ns() > since_ns
+            && maps::entry(ancestor(task, forker).0).is_some_and(|from| descends(from, control));
+        if named || inherits {
+            entry.lineage.copy(&control.run);
+        }
+    }
+    if has_option(option::TARGET_TIDS)
+        && task.start_ns() <= since_ns
+        && is_listed(target::TID, ids & 0xffff_ffff, 0)
+    {
+        entry.state.set(state::NAMED_THREAD);
+    }
+}
+
+#[inline(always)]
+fn ancestor(task: Task, forker: Task) -> Task {
+    if forker.0 != 0 {
+        return forker;
+    }
+    let leader = task.leader();
+    if leader.0 == task.0 {
+        task.parent()
+    } else {
+        leader
+    }
+}
+
+/// Sets or clears `SELECTED` by what the entry now says.
+#[inline(never)]
+pub fn select(entry: &Entry, task: Task, control: &Control) {
+    let named = |name: &Name| is_listed(target::NAME, name[0].get(), name[1].get());
+    let selected = !has_option(option::TARGETS)
+        || descends(entry, control)
+        || entry.state.has(state::NAMED_THREAD)
+        || has_option(option::TARGET_NAMES)
+            && (named(&entry.identity.comm) || named(&entry.identity.process_comm))
+        || has_option(option::TARGET_CGROUPS) && is_in_listed_cgroup(task);
+    let others = entry.state.get() & !state::SELECTED;
+    entry
+        .state
+        .set(others | if selected { state::SELECTED } else { 0 });
+}
+
+/// Walks up by hand: before Linux 5.15, tracing programs have no helper for ancestors.
+#[inline(always)]
+fn is_in_listed_cgroup(task: Task) -> bool {
+    let mut cgroup = task.cgroup();
+    for _ in 0..CGROUP_DEPTH {
+        if is_listed(target::CGROUP, cgroup.id(), 0) {
+            return true;
+        }
+        cgroup = cgroup.parent();
+        if cgroup.0 == 0 {
+            break;
+        }
+    }
+    false
+}
