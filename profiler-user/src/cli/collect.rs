@@ -1,1 +1,168 @@
-//! Options for collecting.
+//! The options that say what to count and whom, shared by the commands that collect.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Result, bail};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, pidfd_open, test_kill_process};
+
+pub use super::run::RunArgs;
+use crate::collector::{Options, kernel_name};
+use crate::events;
+use crate::host::{Host, format_cpu_list, parse_cpu_list};
+use crate::model::{Interrupts, Target, Text, WrongCall};
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "What to count")]
+pub struct CountArgs {
+    /// Events, separated by commas; `cacheslice list` shows them [default: last-level cache
+    /// misses and accesses, instructions and cycles]
+    #[arg(short, long = "event", alias = "events", value_name = "EVENTS")]
+    pub events: Vec<String>,
+    /// Who is charged for interrupt work [default: separate]
+    #[arg(long, value_name = "MODE", ignore_case = true)]
+    pub interrupts: Option<Interrupts>,
+    /// Threads that the kernel's table holds at once [default: 32768, or twice those alive]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
+    pub max_tasks: Option<u32>,
+    /// Interrupt these CPUs only when a result is due, not twice a second [default: the
+    /// isolated and nohz_full ones]
+    #[arg(long, value_name = "CPUS", num_args = 0..=1, require_equals = true)]
+    pub spare_isolated: Option<Option<String>>,
+}
+
+impl CountArgs {
+    pub fn options(&self, host: &Host, target: Target) -> Result<Options> {
+        let is_watched = |cpu: &u32| target.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu));
+        let mut cpus = host.online_cpus()?;
+        cpus.retain(is_watched);
+        let mut spared_cpus = match &self.spare_isolated {
+            None => Vec::new(),
+            Some(None) => host.isolated_cpus(),
+            Some(Some(list)) => cpu_list(host, "--spare-isolated", list)?,
+        };
+        spared_cpus.retain(is_watched);
+        Ok(Options {
+            interrupts: self.interrupts.unwrap_or_default(),
+            max_tasks: self.max_tasks,
+            spared_cpus,
+            target,
+            ..Options::new(events::select(host, &self.events, &cpus)?)
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Whom to count (a task that matches any of these)")]
+pub struct TargetArgs {
+    /// These processes, and the children that they fork from now on
+    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', value_parser = id)]
+    pub pids: Vec<u32>,
+    /// These threads
+    #[arg(short, long = "tid", value_name = "TID", value_delimiter = ',', value_parser = id)]
+    pub tids: Vec<u32>,
+    /// Threads of this name, or in a process of this name (repeatable)
+    #[arg(long = "comm", value_name = "NAME")]
+    pub comms: Vec<OsString>,
+    /// This cgroup v2 and those below it (repeatable)
+    #[arg(short = 'G', long = "cgroup", value_name = "PATH")]
+    pub cgroups: Vec<String>,
+    /// Only while on these CPUs, as in 0-3,8
+    #[arg(short = 'C', long = "cpu", value_name = "CPUS")]
+    pub cpus: Vec<String>,
+    /// Everything. This is the default without a CMD
+    #[arg(short, long, alias = "all-cpus", conflicts_with_all = ["pids", "tids", "comms", "cgroups"])]
+    pub all: bool,
+}
+
+fn id(text: &str) -> Result<u32, &'static str> {
+    let id = text.trim().parse().ok().filter(|&id: &i32| id > 0);
+    id.map(i32::cast_unsigned)
+        .ok_or("an id is a number from 1 up. To select by name, use --comm")
+}
+
+impl TargetArgs {
+    pub fn is_given(&self) -> bool {
+        self.all
+            || !(self.pids.is_empty()
+                && self.tids.is_empty()
+                && self.comms.is_empty()
+                && self.cgroups.is_empty()
+                && self.cpus.is_empty())
+    }
+
+    /// The names, cut to the length at which the kernel cuts them.
+    pub fn names(&self) -> Vec<Text> {
+        let cut =
+            |name: &OsString| Text::from_bytes(&kernel_name(&Text::from_bytes(name.as_bytes())));
+        self.comms.iter().map(cut).collect()
+    }
+
+    /// Checks that what is named exists on this machine.
+    pub fn resolve(&self, host: &Host, has_command: bool) -> Result<Target> {
+        if self.comms.iter().any(|name| name.is_empty()) {
+            bail!(WrongCall(
+                "--comm needs a name, as `ps -o comm` shows it".into()
+            ));
+        }
+        let cpus = (!self.cpus.is_empty()).then(|| cpu_list(host, "-C", &self.cpus.join(",")));
+        let cpus = cpus.transpose()?;
+        let online = host.online_cpus()?;
+        if let Some(cpus) = &cpus
+            && !cpus.iter().any(|cpu| online.contains(cpu))
+        {
+            let (cpus, online) = (format_cpu_list(cpus), format_cpu_list(&online));
+            bail!("CPU {cpus} is offline. Give -C one that is online: {online}");
+        }
+        self.pids.iter().try_for_each(|&pid| check_process(pid))?;
+        if let Some(tid) = self.tids.iter().find(|&&tid| !is_alive(tid)) {
+            bail!("there is no thread {tid}. `ps -eLo tid,comm` lists those in this pid namespace");
+        }
+        let cgroups = (self.cgroups.iter()).map(|path| Ok(host.cgroups()?.resolve(path)?.0));
+        Ok(Target {
+            command: has_command && !self.is_given(),
+            pids: self.pids.clone(),
+            tids: self.tids.clone(),
+            comms: self.names(),
+            cgroups: cgroups.collect::<Result<_>>()?,
+            cpus,
+        })
+    }
+}
+
+fn cpu_list(host: &Host, option: &str, text: &str) -> Result<Vec<u32>> {
+    let possible = host.possible_cpus()?;
+    let wrong = |cause: String| {
+        let here = format_cpu_list(&possible);
+        WrongCall(format!(
+            "{option} {text:?}: {cause}. This machine's CPUs are {here}"
+        ))
+    };
+    let cpus = parse_cpu_list(text).map_err(|error| wrong(format!("{error:#}")))?;
+    if cpus.is_empty() {
+        bail!(wrong("that names no CPU".into()));
+    }
+    if let Some(cpu) = cpus.iter().find(|cpu| !possible.contains(cpu)) {
+        bail!(wrong(format!("there is no CPU {cpu}")));
+    }
+    Ok(cpus)
+}
+
+/// Whether a process or thread has this id. Asks the kernel, as /proc may be another namespace's.
+pub fn is_alive(id: u32) -> bool {
+    Pid::from_raw(id.cast_signed()).is_some_and(|id| test_kill_process(id) != Err(Errno::SRCH))
+}
+
+fn check_process(id: u32) -> Result<()> {
+    if !is_alive(id) {
+        bail!("there is no process {id}. `ps -eo pid,comm` lists those in this pid namespace");
+    }
+    let opened = Pid::from_raw(id.cast_signed()).map(|pid| pidfd_open(pid, PidfdFlags::empty()));
+    if let Some(Err(Errno::INVAL | Errno::NOENT)) = opened {
+        bail!(WrongCall(format!(
+            "{id} is a thread, not a process. Type `-t {id}`, or give -p the id of its process"
+        )));
+    }
+    Ok(())
+}

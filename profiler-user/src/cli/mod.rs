@@ -7,18 +7,23 @@ mod doctor;
 mod dump;
 mod export;
 mod list;
+mod logger;
 mod output;
 mod pause;
 mod record;
 mod report;
+mod run;
 mod stat;
 mod top;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use self::run::CommandFailed;
 use crate::model::WrongCall;
+use crate::view::text::terminal;
 
 /// Exact cache and TLB misses for every scheduler time slice, with interrupts taken out.
 #[derive(Parser)]
@@ -53,7 +58,9 @@ enum Command {
 
 /// Runs the `cacheslice` program on this process's arguments.
 pub fn run() -> ExitCode {
-    let result = match Cli::parse().command {
+    let cli = Cli::parse();
+    logger::install(cli.verbose);
+    let result = match cli.command {
         Command::Top(args) => top::run(args),
         Command::Stat(args) => stat::run(args),
         Command::Record(args) => record::run(args),
@@ -68,7 +75,25 @@ pub fn run() -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("cacheslice: {error:#}");
-        ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
+        if is_closed_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        tell(&format!("{error:#}"));
+        ExitCode::from(match error.downcast_ref::<CommandFailed>() {
+            Some(failed) => failed.exit_code(),
+            None if error.chain().any(|cause| cause.is::<WrongCall>()) => 2,
+            None => 1,
+        })
     })
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Writes to stderr. A message may quote names and paths, so only its line breaks stay live.
+fn tell(message: &str) {
+    let lines: Vec<_> = message.lines().map(terminal).collect();
+    let _ = writeln!(io::stderr(), "cacheslice: {}", lines.join("\n"));
 }

@@ -1,1 +1,319 @@
-//! collector
+//! From the kernel to the model: the only place that knows aya and the maps.
+//!
+//! Events and a target go in. Totals, rows and slices come out. The kernel keeps the totals, and
+//! a *flush* has each CPU close its running slice and store a snapshot in which the buckets sum
+//! exactly to the counters' growth. Rows come from scans of the task table, which may lead the
+//! snapshots while counting goes on, and agree with them once it has stopped.
+
+mod account;
+mod batches;
+mod cgroups;
+mod config;
+mod convert;
+mod cpus;
+mod directory;
+mod ledger;
+mod lines;
+mod open;
+mod programs;
+mod recording;
+mod sys;
+mod tasks;
+mod wake;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+pub use config::kernel_name;
+use profiler_common::config::{Control, TargetKey, request};
+
+use self::account::Span;
+use self::cpus::Cpus;
+use self::sys::Map;
+use self::tasks::Tasks;
+use crate::events::EventSet;
+use crate::host::SavedLimits;
+use crate::model::{Interrupts, Interval, Setup, SliceSink, Target, Totals};
+
+/// A 32-bit counter with no overflow interrupt wraps in about a second, so every counter is read
+/// at least every 500 ms. This leaves time to wake up.
+const FLUSH_PERIOD: Duration = Duration::from_millis(450);
+/// Asking the kernel for its skipped runs takes a file per program.
+const SKIPS_PERIOD: Duration = Duration::from_secs(5);
+/// How long an exited command gets to make its last switch.
+const LAST_SWITCH: Duration = Duration::from_millis(50);
+
+#[derive(Clone)]
+pub struct Options {
+    pub events: EventSet,
+    pub interrupts: Interrupts,
+    pub target: Target,
+    /// Keep each task's counts on each CPU apart. A migration then costs a ring record.
+    pub split_by_cpu: bool,
+    /// Record slices, through a ring of this size on each CPU.
+    pub slice_ring_bytes: Option<u32>,
+    pub max_tasks: Option<u32>,
+    /// These get no timer, and are flushed only for an interval or a change of state.
+    pub spared_cpus: Vec<u32>,
+}
+
+impl Options {
+    /// Counts everything, with interrupts separated.
+    pub fn new(events: EventSet) -> Self {
+        Self {
+            events,
+            interrupts: Interrupts::default(),
+            target: Target::default(),
+            split_by_cpu: false,
+            slice_ring_bytes: None,
+            max_tasks: None,
+            spared_cpus: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Stopped,
+    Counting,
+    Paused,
+}
+
+pub struct Collector {
+    setup: Setup,
+    limits: SavedLimits,
+    cpus: Cpus,
+    tasks: Tasks,
+    control: Map<u32, Control>,
+    /// Programs that are loaded later need its descriptor.
+    _targets: Map<TargetKey, u8>,
+    phase: Phase,
+    /// The kernel's totals at the start of the run, and the run's at its last interval.
+    origin: Totals,
+    reported: Totals,
+    due: Instant,
+    deleted_abandoned: u64,
+    skipped_hooks: (u64, Instant),
+}
+
+/// The course of a run.
+impl Collector {
+    /// Begins a new lineage: the next child of this process to exec is the command.
+    pub fn arm(&mut self) -> Result<()> {
+        self.tasks.ended_command = None;
+        let tid = self.cpus.programs.run("arm", None, [0; 2])?;
+        ensure!(
+            tid == Some(rustix::thread::gettid().as_raw_pid() as u32),
+            "this kernel's BTF does not describe its structures, so tasks would be mixed up. \
+             Check that /sys/kernel/btf/vmlinux is the running kernel's own"
+        );
+        Ok(())
+    }
+
+    /// Takes the baseline. A stopped collector can start again.
+    pub fn start(&mut self) -> Result<()> {
+        self.cpus.open_counters()?;
+        // Nothing has moved since the last stop, but some things will as soon as a CPU counts.
+        let at_rest = self.kernel_totals();
+        self.flush(request::COUNT, false)?;
+        self.phase = Phase::Counting;
+        self.origin = Totals {
+            end_ns: self.cpus.totals().start_ns,
+            ..at_rest
+        };
+        self.reported = Totals {
+            end_ns: self.origin.end_ns,
+            ..Totals::default()
+        };
+        Ok(())
+    }
+
+    /// Stops counting, and returns the last interval.
+    pub fn stop(&mut self) -> Result<Interval> {
+        self.skipped_hooks = (self.cpus.programs.skipped_runs(), Instant::now());
+        self.flush(request::STOP, false)?;
+        self.phase = Phase::Stopped;
+        self.tasks.settle()?;
+        Ok(self.take_interval())
+    }
+
+    /// Gives up the counters. Slices go on, with their time and no counts.
+    pub fn pause(&mut self) -> Result<()> {
+        if self.phase == Phase::Counting {
+            self.flush(request::PAUSE, false)?;
+            self.phase = Phase::Paused;
+            self.cpus.close_counters();
+        }
+        Ok(())
+    }
+
+    /// Stays paused if the counters cannot be had.
+    pub fn resume(&mut self) -> Result<()> {
+        if self.is_paused() {
+            (self.cpus.open_counters()).inspect_err(|_| self.cpus.close_counters())?;
+            self.flush(request::COUNT, false)?;
+            self.phase = Phase::Counting;
+        }
+        Ok(())
+    }
+
+    /// Starts or ends the recording of slices. Ending it drops those that were not drained.
+    pub fn set_recording(&mut self, ring_bytes: Option<u32>) -> Result<()> {
+        if ring_bytes.is_some() == self.is_recording() {
+            return Ok(());
+        }
+        self.cpus.recording.set(ring_bytes);
+        let equipped = match ring_bytes {
+            Some(_) => self.cpus.equip_for_recording(),
+            None => Ok(()),
+        };
+        if equipped.is_err() {
+            self.cpus.recording.set(None);
+        }
+        self.read(false)?;
+        if !self.is_recording() {
+            (self.cpus.recording.release()).context("cannot free the rings for slices")?;
+        }
+        equipped
+    }
+
+    /// Keeps no rows from now on, for a caller that wants only slices and checkpoints.
+    pub fn ignore_tasks(&mut self) {
+        self.tasks.ledger.keep_no_rows();
+    }
+
+    /// Waits for the last switch of a command that has been reaped, so that all of its exit is
+    /// counted. Returns false if its exec was never seen, and so none of it was.
+    pub fn see_command_out(&mut self) -> Result<bool> {
+        let tgid = self.control()?.command.get();
+        let deadline = Instant::now() + LAST_SWITCH;
+        self.tasks.drain_news();
+        while tgid != 0 && self.tasks.ended_command != Some(tgid) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_micros(100));
+            self.tasks.drain_news();
+        }
+        Ok(tgid != 0)
+    }
+
+    fn control(&self) -> Result<Control> {
+        let mut values = (self.control.get(0)).context("cannot read the kernel's control map")?;
+        Ok(values.remove(0))
+    }
+}
+
+/// Keeping up with the kernel, and reading the results.
+impl Collector {
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    /// The resource limits that this process had before it opened a collector.
+    pub fn saved_limits(&self) -> SavedLimits {
+        self.limits
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.phase == Phase::Paused
+    }
+
+    pub fn is_recording(&self) -> bool {
+        self.cpus.recording.is_on()
+    }
+
+    pub fn kernel_memory_bytes(&self) -> u64 {
+        programs::kernel_memory_bytes()
+    }
+
+    /// Readable when a ring has passed its high-water mark.
+    pub fn wake_fd(&self) -> BorrowedFd<'_> {
+        self.cpus.wake.as_fd()
+    }
+
+    /// When [`Self::service`] is next needed, if `wake_fd` stays quiet.
+    pub fn due(&self) -> Instant {
+        self.due
+    }
+
+    /// Takes in exits, and flushes if that is due.
+    pub fn service(&mut self) -> Result<()> {
+        self.cpus.wake.clear();
+        self.tasks.drain_news();
+        if Instant::now() >= self.due {
+            self.read(true)?;
+        }
+        Ok(())
+    }
+
+    /// The totals since the start. Reads no rows.
+    pub fn checkpoint(&mut self) -> Result<Totals> {
+        self.read(true)?;
+        if !self.tasks.ledger.keeps_rows() {
+            self.tasks.ledger.directory.sweep(Instant::now());
+        }
+        Ok(self.totals())
+    }
+
+    /// All since the last interval.
+    pub fn interval(&mut self) -> Result<Interval> {
+        self.read(false)?;
+        self.tasks.scan()?;
+        Ok(self.take_interval())
+    }
+
+    /// After a checkpoint, yields all of its slices and losses, and perhaps later ones.
+    pub fn drain_slices(&mut self, sink: &mut impl SliceSink) {
+        // For the names of new cgroups.
+        self.tasks.drain_news();
+        (self.cpus).drain_slices(&mut self.tasks.ledger.directory, sink);
+    }
+
+    fn read(&mut self, spare: bool) -> Result<()> {
+        if self.phase == Phase::Stopped {
+            self.due = Instant::now() + FLUSH_PERIOD;
+            return Ok(());
+        }
+        self.flush(request::READ, spare)?;
+        if self.skipped_hooks.1.elapsed() >= SKIPS_PERIOD {
+            self.skipped_hooks = (self.cpus.programs.skipped_runs(), Instant::now());
+        }
+        // An abandoned entry keeps the next task at its address from being tracked.
+        if std::mem::replace(&mut self.deleted_abandoned, self.cpus.abandoned)
+            != self.cpus.abandoned
+        {
+            self.tasks.scan()?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, request: u64, spare: bool) -> Result<()> {
+        self.due = Instant::now() + FLUSH_PERIOD;
+        let span = match self.phase {
+            Phase::Stopped => Span::Outside,
+            Phase::Counting => Span::Running,
+            Phase::Paused => Span::Paused,
+        };
+        self.cpus.flush(request, span, spare)
+    }
+
+    fn kernel_totals(&self) -> Totals {
+        let mut totals = self.cpus.totals();
+        totals.anomalies.skipped_hooks = self.skipped_hooks.0;
+        totals
+    }
+
+    fn totals(&self) -> Totals {
+        self.kernel_totals().since(&self.origin)
+    }
+
+    fn take_interval(&mut self) -> Interval {
+        self.tasks.ledger.directory.sweep(Instant::now());
+        let now = self.totals();
+        let totals = now.since(&self.reported);
+        self.reported = now;
+        Interval {
+            totals,
+            tasks: self.tasks.ledger.take_rows(),
+        }
+    }
+}

@@ -19,6 +19,18 @@ pub struct TaskUsage {
     pub usage: Usage,
 }
 
+impl TaskUsage {
+    /// Adds more of the same thread, in the same cgroup and on the same CPU.
+    pub fn absorb(&mut self, more: Self) {
+        self.usage += &more.usage;
+        self.thread_exited |= more.thread_exited;
+        self.process_exited |= more.process_exited;
+        if more.task.key > self.task.key {
+            self.task = more.task;
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Interval {
     pub totals: Totals,
@@ -39,12 +51,7 @@ impl Interval {
                 self.tasks.push(entry);
                 continue;
             };
-            sum.usage += &entry.usage;
-            sum.thread_exited |= entry.thread_exited;
-            sum.process_exited |= entry.process_exited;
-            if entry.task.key > sum.task.key {
-                sum.task = entry.task;
-            }
+            sum.absorb(entry);
         }
     }
 }

@@ -1,0 +1,58 @@
+//! Whether the processes and threads named by `-p` and `-t` have all exited.
+
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use crate::cli::collect::is_alive;
+use crate::model::Target;
+
+/// Before Linux 6.9 a thread's exit cannot be waited for, so all are looked at this often.
+const PERIOD: Duration = Duration::from_millis(100);
+
+pub struct TargetWatch {
+    /// Readable from the exit, whether or not the parent reaps.
+    processes: Vec<OwnedFd>,
+    threads: Vec<u32>,
+    next_look: Instant,
+}
+
+impl TargetWatch {
+    /// `None` for a target that never ends.
+    pub fn new(target: &Target) -> Option<Self> {
+        if target.is_every_task() || !target.comms.is_empty() || !target.cgroups.is_empty() {
+            return None;
+        }
+        let (mut processes, mut threads) = (Vec::new(), target.tids.clone());
+        for &pid in &target.pids {
+            match pidfd_open(Pid::from_raw(pid.cast_signed())?, PidfdFlags::empty()) {
+                Ok(fd) => processes.push(fd),
+                Err(Errno::SRCH) => {}
+                Err(_) => threads.push(pid),
+            }
+        }
+        Some(Self {
+            processes,
+            threads,
+            next_look: Instant::now(),
+        })
+    }
+
+    pub fn next_look(&self) -> Instant {
+        self.next_look
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        if Instant::now() >= self.next_look {
+            self.next_look = Instant::now() + PERIOD;
+            let now = Timespec::default();
+            (self.processes)
+                .retain(|fd| poll(&mut [PollFd::new(fd, PollFlags::IN)], Some(&now)) != Ok(1));
+            self.threads.retain(|&tid| is_alive(tid));
+        }
+        self.processes.is_empty() && self.threads.is_empty()
+    }
+}

@@ -1,0 +1,124 @@
+//! From the options and the kernel's BTF to what the programs are told.
+
+use anyhow::{Context, Result, anyhow};
+use profiler_common::config::{Config, Offsets, TargetKey, option, target};
+
+use super::Options;
+use crate::host::{Btf, Host};
+use crate::model::{Target, Text};
+
+pub fn config(btf: &Btf, options: &Options, nmi_lines: bool, news_bytes: u32) -> Result<Config> {
+    let target = &options.target;
+    let bits = [
+        (option::SPLIT_BY_CPU, options.split_by_cpu),
+        (
+            option::STATE_ARGUMENT,
+            btf.tracepoint_args("sched_switch") == Some(4),
+        ),
+        (option::NMI_LINES, nmi_lines),
+        (option::TARGET_COMMAND, target.command),
+        (option::TARGET_PIDS, !target.pids.is_empty()),
+        (option::TARGET_TIDS, !target.tids.is_empty()),
+        (option::TARGET_NAMES, !target.comms.is_empty()),
+        (option::TARGET_CGROUPS, !target.cgroups.is_empty()),
+    ];
+    Ok(Config {
+        events: options.events.infos().len() as u64,
+        options: bits.iter().filter(|bit| bit.1).map(|bit| bit.0).sum(),
+        news_high_water: super::wake::high_water(news_bytes),
+        offsets: offsets(btf).context(
+            "this kernel's structures are not as expected. Use a kernel built with \
+             CONFIG_CGROUPS=y, and if it is, report its version as a bug",
+        )?,
+    })
+}
+
+fn offsets(btf: &Btf) -> Result<Offsets> {
+    let at = |structure, member| {
+        let offset = btf.offset(structure, member).map(u64::from);
+        offset.ok_or_else(|| anyhow!("its BTF has no {structure}.{member}"))
+    };
+    let task = |member| at("task_struct", member);
+    anyhow::ensure!(at("cgroup", "self")? == 0, "a cgroup's css has moved");
+    Ok(Offsets {
+        // A long until Linux 5.14. Its low half serves.
+        task_state: task("__state").or_else(|_| task("state"))?,
+        task_pid: task("pid")?,
+        task_tgid: task("tgid")?,
+        task_comm: task("comm")?,
+        task_start_time: task("start_time")?,
+        task_group_leader: task("group_leader")?,
+        task_real_parent: task("real_parent")?,
+        task_thread_pid: task("thread_pid")?,
+        task_signal: task("signal")?,
+        task_cgroups: task("cgroups")?,
+        signal_live: at("signal_struct", "live")?,
+        pid_level: at("pid", "level")?,
+        pid_numbers: at("pid", "numbers")?,
+        upid_size: btf.size("upid").context("its BTF has no upid")?.into(),
+        upid_nr: at("upid", "nr")?,
+        upid_ns: at("upid", "ns")?,
+        css_set_cgroup: at("css_set", "dfl_cgrp")?,
+        cgroup_parent: at("cgroup_subsys_state", "parent")?,
+        cgroup_node: at("cgroup", "kn")?,
+        cgroup_root: at("cgroup", "root")?,
+        root_hierarchy_id: at("cgroup_root", "hierarchy_id")?,
+        node_id: at("kernfs_node", "id")?,
+        node_name: at("kernfs_node", "name")?,
+    })
+}
+
+/// The contents of the `TARGETS` set.
+pub fn target_keys(host: &Host, wanted: &Target, nmi_lines: &[u32]) -> Result<Vec<TargetKey>> {
+    let numbers = [
+        (target::PID, &wanted.pids[..]),
+        (target::TID, &wanted.tids),
+        (target::NMI_LINE, nmi_lines),
+    ];
+    let mut keys = Vec::new();
+    for (kind, numbers) in numbers {
+        keys.extend(numbers.iter().map(|&n| TargetKey::new(kind, n.into(), 0)));
+    }
+    for name in &wanted.comms {
+        let [first, second] = zerocopy::transmute!(kernel_name(name));
+        keys.push(TargetKey::new(target::NAME, first, second));
+    }
+    for path in &wanted.cgroups {
+        let (_, id) = host.cgroups()?.resolve(path.raw())?;
+        keys.push(TargetKey::new(target::CGROUP, id, 0));
+    }
+    Ok(keys)
+}
+
+/// A name as the kernel holds it: 15 bytes at most. `\xNN` stands for a byte that is not UTF-8,
+/// as it does wherever names are shown.
+pub fn kernel_name(name: &Text) -> [u8; 16] {
+    let (mut bytes, mut rest) = ([0; 16], name.raw().as_bytes());
+    for byte in &mut bytes[..15] {
+        let escaped = (rest.strip_prefix(b"\\x"))
+            .and_then(|digits| u8::from_str_radix(str::from_utf8(digits.get(..2)?).ok()?, 16).ok())
+            .filter(|byte| !byte.is_ascii());
+        (*byte, rest) = match (escaped, rest) {
+            (Some(byte), _) => (byte, &rest[4..]),
+            (None, [byte, rest @ ..]) => (*byte, rest),
+            (None, []) => break,
+        };
+    }
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Text, kernel_name};
+
+    #[test]
+    fn a_name_is_cut_as_the_kernel_cuts_it_and_shown_names_match_themselves() {
+        assert_eq!(
+            &kernel_name(&"systemd-journald".into()),
+            b"systemd-journal\0"
+        );
+        for bytes in [b"fourteen bytes\xc3\0", b"a\\x41\xff\\x\0\0\0\0\0\0\0\0"] {
+            assert_eq!(&kernel_name(&Text::from_bytes(bytes)), bytes);
+        }
+    }
+}

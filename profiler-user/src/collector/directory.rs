@@ -1,0 +1,209 @@
+//! From the kernel's identities to [`Task`]s with ids that are unique within the run.
+//!
+//! Identities arrive out of order, from the table and from several rings, so each carries the
+//! time at which its names were read. Ended tasks are forgotten once no ring can mention them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use profiler_common::task::{Identity, Name};
+use rustc_hash::FxHashMap;
+
+use super::cgroups::CgroupPaths;
+use crate::model::{ProcessId, Task, TaskKey, Text, ThreadId};
+
+/// Keys from here up describe a thread as it was last seen. Those below came too late for that.
+const CURRENT_KEYS: u64 = 1 << 32;
+/// An ended thread is kept for this long, and for this many sweeps.
+const GRACE: (Duration, u64) = (Duration::from_secs(1), 2);
+
+/// An id in the first namespace, and the time that tells its users apart.
+pub type Birth = (u32, u64);
+
+pub fn thread_birth(identity: &Identity) -> Birth {
+    (identity.first_tid.get() as u32, identity.born_ns.get())
+}
+
+fn process_birth(identity: &Identity) -> Birth {
+    let tgid = (identity.kernel_ids.get() >> 32) as u32;
+    (tgid, identity.process_start_ns.get())
+}
+
+fn words(name: &Name) -> [u64; 2] {
+    name.each_ref().map(|word| word.get())
+}
+
+fn text(words: [u64; 2]) -> Text {
+    Text::from_bytes(&zerocopy::transmute!(words) as &[u8; 16])
+}
+
+struct Process {
+    id: ProcessId,
+    name: Text,
+    name_words: [u64; 2],
+    named_ns: u64,
+    /// Its threads in `threads`, and how many of those have not ended.
+    known: u32,
+    alive: u32,
+    is_over: bool,
+}
+
+struct Thread {
+    task: Arc<Task>,
+    /// What `task` was made from.
+    looks: Looks,
+    named_ns: u64,
+    process: Birth,
+    has_ended: bool,
+}
+
+#[derive(PartialEq)]
+struct Looks {
+    comm: [u64; 2],
+    process_comm: [u64; 2],
+    visible_ids: u64,
+    cgroup: u64,
+}
+
+#[derive(Default)]
+pub struct Directory {
+    pub cgroups: CgroupPaths,
+    processes: FxHashMap<Birth, Process>,
+    threads: FxHashMap<Birth, Thread>,
+    ended: VecDeque<(Birth, Instant, u64)>,
+    sweeps: u64,
+    last_process: u64,
+    last_thread: u64,
+    last_key: u64,
+}
+
+fn next(last: &mut u64) -> u64 {
+    *last += 1;
+    *last
+}
+
+impl Directory {
+    pub fn new(cgroups: CgroupPaths) -> Self {
+        Self {
+            cgroups,
+            ..Self::default()
+        }
+    }
+
+    pub fn knows(&self, identity: &Identity) -> bool {
+        self.threads.contains_key(&thread_birth(identity))
+    }
+
+    pub fn describe(&mut self, identity: &Identity) -> Arc<Task> {
+        let (named_ns, name_words) = (identity.named_ns.get(), words(&identity.process_comm));
+        let process = self.processes.entry(process_birth(identity));
+        let process = process.or_insert_with(|| Process {
+            id: ProcessId(next(&mut self.last_process)),
+            name: text(name_words),
+            name_words,
+            named_ns,
+            known: 0,
+            alive: 0,
+            is_over: false,
+        });
+        if named_ns > process.named_ns {
+            process.named_ns = named_ns;
+            if name_words != process.name_words {
+                (process.name, process.name_words) = (text(name_words), name_words);
+            }
+        }
+
+        let looks = Looks {
+            comm: words(&identity.comm),
+            process_comm: process.name_words,
+            visible_ids: identity.visible_ids.get(),
+            cgroup: identity.cgroup.get(),
+        };
+        let birth = thread_birth(identity);
+        let mut thread = self.threads.get_mut(&birth);
+        if let Some(thread) = thread.as_mut().filter(|thread| thread.looks == looks) {
+            thread.named_ns = thread.named_ns.max(named_ns);
+            return thread.task.clone();
+        }
+        let is_current = (thread.as_ref()).is_none_or(|thread| named_ns >= thread.named_ns);
+        let visible = |id: u64| Some(id as u32).filter(|&id| id != 0);
+        let task = Arc::new(Task {
+            key: TaskKey(next(&mut self.last_key) + if is_current { CURRENT_KEYS } else { 0 }),
+            process_id: process.id,
+            thread_id: match &thread {
+                Some(thread) => thread.task.thread_id,
+                None => ThreadId(next(&mut self.last_thread)),
+            },
+            pid: visible(looks.visible_ids >> 32),
+            tid: visible(looks.visible_ids),
+            comm: text(looks.comm),
+            process_comm: process.name.clone(),
+            cgroup: self.cgroups.path(looks.cgroup),
+        });
+        match thread {
+            Some(thread) if is_current => {
+                (thread.task, thread.looks, thread.named_ns) = (task.clone(), looks, named_ns);
+            }
+            Some(_) => {}
+            None => {
+                process.known += 1;
+                process.alive += 1;
+                let thread = Thread {
+                    task: task.clone(),
+                    looks,
+                    named_ns,
+                    process: process_birth(identity),
+                    has_ended: false,
+                };
+                self.threads.insert(birth, thread);
+            }
+        }
+        task
+    }
+
+    /// Notes that a thread has ended, and returns whether its whole process now has.
+    pub fn end(&mut self, identity: &Identity, process_is_over: bool) -> bool {
+        let birth = process_birth(identity);
+        let Some(process) = self.processes.get_mut(&birth) else {
+            return false;
+        };
+        process.is_over |= process_is_over;
+        if let Some(thread) = self.threads.get_mut(&thread_birth(identity))
+            && !std::mem::replace(&mut thread.has_ended, true)
+        {
+            process.alive -= 1;
+            (self.ended).push_back((thread_birth(identity), Instant::now(), self.sweeps));
+        }
+        let has_ended = process.is_over && process.alive == 0;
+        if has_ended && process.known == 0 {
+            self.processes.remove(&birth);
+        }
+        has_ended
+    }
+
+    /// Forgets what ended a while ago. Every live thread of the target must have been described
+    /// since the last sweep, or its process could be forgotten and get a second id.
+    pub fn sweep(&mut self, now: Instant) {
+        self.sweeps += 1;
+        while let Some(&(birth, at, sweep)) = self.ended.front()
+            && now >= at + GRACE.0
+            && self.sweeps >= sweep + GRACE.1
+        {
+            self.ended.pop_front();
+            if let Some(thread) = self.threads.remove(&birth)
+                && let Some(process) = self.processes.get_mut(&thread.process)
+            {
+                process.known -= 1;
+                if process.known == 0 && process.is_over {
+                    self.processes.remove(&thread.process);
+                }
+            }
+        }
+    }
+
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.processes.len() + self.threads.len() + self.ended.len()
+    }
+}

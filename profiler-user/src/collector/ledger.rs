@@ -1,0 +1,188 @@
+//! From entries of the task table to rows.
+//!
+//! An entry's totals only grow. It is seen any number of times by scans of the table, and one
+//! last time when it retires. Each sighting adds what is new since the one before.
+
+use std::collections::hash_map::Entry as Slot;
+
+use profiler_common::task::{Entry, state};
+use rustc_hash::FxHashMap;
+
+use super::convert;
+use super::directory::Directory;
+use crate::model::{TaskUsage, Text, ThreadId, Usage};
+
+pub struct Ledger {
+    pub directory: Directory,
+    split_by_cpu: bool,
+    /// `None` if nobody wants rows.
+    rows: Option<FxHashMap<(ThreadId, Text, Option<u32>), TaskUsage>>,
+    /// What earlier scans found, by the entry's `first_tid` with its generation, and `born_ns`.
+    seen: FxHashMap<(u64, u64), Usage>,
+}
+
+impl Ledger {
+    pub fn new(directory: Directory, split_by_cpu: bool) -> Self {
+        Self {
+            directory,
+            split_by_cpu,
+            rows: Some(FxHashMap::default()),
+            seen: FxHashMap::default(),
+        }
+    }
+
+    pub fn keep_no_rows(&mut self) {
+        self.rows = None;
+    }
+
+    pub fn keeps_rows(&self) -> bool {
+        self.rows.is_some()
+    }
+
+    /// Takes in an entry found in the table.
+    pub fn scanned(&mut self, entry: &Entry) {
+        if entry.state.has(state::SENT) {
+            // Its last word is in the ring.
+        } else if entry.state.has(state::ABANDONED) {
+            self.retired(entry);
+        } else if self.keeps_rows() && is_wanted(entry) {
+            let total = convert::usage(&entry.usage);
+            let seen = self.seen.entry(key(entry)).or_default();
+            let usage = total.since(&std::mem::replace(seen, total));
+            if usage != Usage::default() {
+                self.add(entry, usage, false);
+            }
+        }
+    }
+
+    /// Takes in an entry's final totals.
+    pub fn retired(&mut self, entry: &Entry) {
+        let has_exited = entry.state.has(state::THREAD_EXITED);
+        if is_wanted(entry) {
+            let seen = self.seen.remove(&key(entry)).unwrap_or_default();
+            let usage = convert::usage(&entry.usage).since(&seen);
+            self.add(entry, usage, has_exited);
+        } else if has_exited && self.directory.knows(&entry.identity) {
+            self.add(entry, Usage::default(), true);
+        } else if entry.state.has(state::PROCESS_EXITED) {
+            self.directory.end(&entry.identity, true);
+        }
+    }
+
+    fn add(&mut self, entry: &Entry, usage: Usage, thread_exited: bool) {
+        let task = self.directory.describe(&entry.identity);
+        let is_last = entry.state.has(state::PROCESS_EXITED);
+        let process_exited = thread_exited && self.directory.end(&entry.identity, is_last);
+        let Some(rows) = &mut self.rows else { return };
+        let row = TaskUsage {
+            cpu: self.split_by_cpu.then(|| entry.cpu.get() as u32),
+            task,
+            thread_exited,
+            process_exited,
+            usage,
+        };
+        match rows.entry((row.task.thread_id, row.task.cgroup.clone(), row.cpu)) {
+            Slot::Occupied(mut sum) => sum.get_mut().absorb(row),
+            Slot::Vacant(slot) => _ = slot.insert(row),
+        }
+    }
+
+    /// The rows since the last call.
+    pub fn take_rows(&mut self) -> Vec<TaskUsage> {
+        let rows = self.rows.iter_mut().flat_map(std::mem::take);
+        let mut rows: Vec<_> = rows.map(|(_, row)| row).collect();
+        rows.sort_unstable_by_key(|row| (row.task.key, row.cpu));
+        rows
+    }
+}
+
+fn is_wanted(entry: &Entry) -> bool {
+    entry.state.has(state::SELECTED) && entry.usage.slices.get() != 0
+}
+
+fn key(entry: &Entry) -> (u64, u64) {
+    (entry.identity.first_tid.get(), entry.identity.born_ns.get())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use zerocopy::FromZeros;
+
+    use super::{Directory, Entry, Ledger, state};
+
+    const EXITED: u64 = state::THREAD_EXITED | state::PROCESS_EXITED;
+
+    /// A single-threaded process that was born, and last named, at the given times.
+    fn entry(pid: u64, [born_ns, named_ns]: [u64; 2], name: u8, count: u64, bits: u64) -> Entry {
+        let entry = Entry::new_zeroed();
+        let identity = &entry.identity;
+        identity.first_tid.set(pid);
+        identity.kernel_ids.set(pid << 32 | pid);
+        identity.visible_ids.copy(&identity.kernel_ids);
+        identity.born_ns.set(born_ns);
+        identity.process_start_ns.set(born_ns);
+        identity.named_ns.set(named_ns);
+        identity.comm[0].set(name.into());
+        identity.process_comm[0].set(name.into());
+        entry.state.set(state::SELECTED | bits);
+        entry.usage.slices.set(1);
+        entry.usage.counts[0].set(count);
+        entry
+    }
+
+    fn counts(ledger: &mut Ledger) -> Vec<u64> {
+        let rows = ledger.take_rows();
+        rows.iter().map(|row| row.usage.counts[0]).collect()
+    }
+
+    #[test]
+    fn scans_and_the_last_word_add_up_once() {
+        let mut ledger = Ledger::new(Directory::default(), false);
+        ledger.scanned(&entry(7, [1, 1], b'a', 1 << 60, 0));
+        assert_eq!(counts(&mut ledger), [1 << 60]);
+        ledger.scanned(&entry(7, [1, 1], b'a', 1 << 60, 0));
+        assert_eq!(counts(&mut ledger), [0; 0]);
+        let last = entry(7, [1, 1], b'a', (1 << 60) + 3, EXITED | state::SENT);
+        ledger.retired(&last);
+        ledger.scanned(&last);
+        assert_eq!(counts(&mut ledger), [3]);
+    }
+
+    #[test]
+    fn a_reused_pid_is_another_process_and_an_abandoned_entry_loses_nothing() {
+        let mut ledger = Ledger::new(Directory::default(), false);
+        ledger.scanned(&entry(7, [1, 1], b'a', 5, EXITED | state::ABANDONED));
+        ledger.scanned(&entry(7, [9, 9], b'a', 6, 0));
+        let rows = ledger.take_rows();
+        assert_ne!(rows[0].task.process_id, rows[1].task.process_id);
+        let ends = rows
+            .iter()
+            .map(|row| (row.process_exited, row.usage.counts[0]));
+        assert_eq!(ends.collect::<Vec<_>>(), [(true, 5), (false, 6)]);
+    }
+
+    #[test]
+    fn a_name_that_arrives_late_does_not_replace_a_newer_one() {
+        let mut directory = Directory::default();
+        let new = directory.describe(&entry(7, [1, 5], b'n', 0, 0).identity);
+        let old = directory.describe(&entry(7, [1, 2], b'o', 0, 0).identity);
+        assert_eq!((old.comm.raw(), old.process_comm.raw()), ("o", "n"));
+        assert_eq!(old.thread_id, new.thread_id);
+        assert!(old.key < new.key);
+    }
+
+    #[test]
+    fn ended_tasks_are_forgotten() {
+        let mut ledger = Ledger::new(Directory::default(), false);
+        for born_ns in 0..100 {
+            ledger.scanned(&entry(7, [born_ns, 0], b'a', 1, 0));
+            ledger.retired(&entry(7, [born_ns, 0], b'a', 2, EXITED));
+        }
+        assert_eq!(counts(&mut ledger), [2; 100]);
+        let later = Instant::now() + Duration::from_secs(2);
+        (0..2).for_each(|_| ledger.directory.sweep(later));
+        assert_eq!((ledger.directory.len(), ledger.seen.len()), (0, 0));
+    }
+}

@@ -1,0 +1,143 @@
+//! What recording slices takes on each CPU: a ring, and a timer that cuts long slices.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, OwnedFd};
+use std::{io, thread};
+
+use anyhow::Result;
+use aya::maps::{Map, MapData, RingBuf};
+
+use super::batches::{Decoder, Mark};
+use super::directory::Directory;
+use super::programs::Programs;
+use super::sys::{self, FdArray};
+use super::wake::{self, Wake};
+use crate::events;
+use crate::model::SliceSink;
+
+const CUT_PERIOD_NS: u64 = 50_000_000;
+/// Room for several batches on either side of the high-water mark.
+const SMALLEST_RING: u32 = 64 << 10;
+const LARGEST_RING: u32 = 1 << 30;
+
+struct Stream {
+    ring: RingBuf<MapData>,
+    decoder: Decoder,
+    timer: Option<OwnedFd>,
+}
+
+pub struct Recording {
+    rings: FdArray,
+    events: usize,
+    /// `None` while no slices are wanted.
+    ring_bytes: Option<u32>,
+    streams: BTreeMap<u32, Stream>,
+}
+
+impl Recording {
+    pub fn new(rings: FdArray, events: usize) -> Self {
+        Self {
+            rings,
+            events,
+            ring_bytes: None,
+            streams: BTreeMap::new(),
+        }
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.ring_bytes.is_some()
+    }
+
+    /// Applies to rings that are made from now on, and to each CPU from its next flush.
+    pub fn set(&mut self, ring_bytes: Option<u32>) {
+        let fit = |bytes: u32| bytes.clamp(SMALLEST_RING, LARGEST_RING).next_power_of_two();
+        self.ring_bytes = ring_bytes.map(fit);
+    }
+
+    /// What `flush` is told about this CPU.
+    pub fn high_water(&self, cpu: u32) -> u64 {
+        let bytes = self.ring_bytes.filter(|_| self.streams.contains_key(&cpu));
+        bytes.map_or(0, wake::high_water)
+    }
+
+    /// Gives each of these CPUs a ring, unless it has one or none is wanted.
+    pub fn provide(
+        &mut self,
+        cpus: &[(u32, Mark)],
+        programs: &Programs,
+        wake: &Wake,
+    ) -> Result<()> {
+        let Some(bytes) = self.ring_bytes else {
+            return Ok(());
+        };
+        let explain = |error: io::Error| programs.explain("make a ring for slices", &error);
+        let mut added = Vec::new();
+        for &(cpu, start) in cpus {
+            if self.streams.contains_key(&cpu) {
+                continue;
+            }
+            let ring = MapData::from_fd(sys::create_ring(bytes).map_err(explain)?)
+                .and_then(|data| RingBuf::try_from(Map::RingBuf(data)))
+                .map_err(|error| programs.explain("map a ring for slices", &error))?;
+            wake.watch(&ring).map_err(explain)?;
+            let stream = Stream {
+                ring,
+                decoder: Decoder::new(cpu, self.events, start),
+                timer: None,
+            };
+            added.push((cpu, stream));
+        }
+        let rings = added.iter().map(|(cpu, new)| (*cpu, new.ring.as_fd()));
+        all_at_once(rings, |(cpu, ring)| self.rings.set_fd(cpu, ring)).map_err(explain)?;
+        self.streams.extend(added);
+        Ok(())
+    }
+
+    /// Starts the CPU's timer, or replaces one that hotplug has killed.
+    pub fn start_timer(&mut self, cpu: u32, programs: &mut Programs) -> Result<()> {
+        if let Some(stream) = self.streams.get_mut(&cpu) {
+            let program = programs.load_timer()?;
+            stream.timer = Some(events::open_timer(cpu, CUT_PERIOD_NS, program)?);
+        }
+        Ok(())
+    }
+
+    /// Frees the rings, with whatever is still in them.
+    pub fn release(&mut self) -> io::Result<()> {
+        let streams = std::mem::take(&mut self.streams);
+        all_at_once(streams.keys(), |&cpu| self.rings.remove(cpu))
+    }
+
+    /// Reads at most one ringful per CPU, which holds all from before its latest snapshot.
+    pub fn drain(
+        &mut self,
+        snapshot_of: impl Fn(u32) -> Mark,
+        directory: &mut Directory,
+        sink: &mut impl SliceSink,
+    ) {
+        for (&cpu, Stream { ring, decoder, .. }) in &mut self.streams {
+            let (snapshot, mut budget) = (snapshot_of(cpu), self.ring_bytes.unwrap_or(u32::MAX));
+            while budget > 0
+                && let Some(batch) = ring.next()
+            {
+                budget = budget.saturating_sub(batch.len() as u32);
+                let decoded = decoder.decode(&batch, snapshot, directory, sink);
+                decoded.expect("the kernel side sends whole batches, owners first");
+            }
+            decoder.catch_up(snapshot, sink);
+        }
+    }
+}
+
+/// Each change to a map of maps waits out an RCU grace period. Threads share one.
+fn all_at_once<T: Send>(
+    items: impl Iterator<Item = T>,
+    change: impl Fn(T) -> io::Result<()> + Sync,
+) -> io::Result<()> {
+    thread::scope(|scope| {
+        let spawn = |item| thread::Builder::new().spawn_scoped(scope, || change(item));
+        let threads: Vec<_> = items.map(spawn).collect::<io::Result<_>>()?;
+        let panicked = || Err(io::Error::other("a thread panicked"));
+        (threads.into_iter()).try_for_each(|thread| thread.join().unwrap_or_else(|_| panicked()))
+    })
+}

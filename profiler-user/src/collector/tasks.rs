@@ -1,0 +1,92 @@
+//! Reading the task table, and the ring through which its entries retire.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use aya::maps::{MapData, RingBuf};
+use profiler_common::task::{Entry, NewCgroup, state};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use zerocopy::FromBytes;
+
+use super::ledger::Ledger;
+use super::sys::Map;
+
+pub struct Tasks {
+    pub table: Map<u64, Entry>,
+    pub news: RingBuf<MapData>,
+    pub news_bytes: u32,
+    pub ledger: Ledger,
+    /// The tgid of the command, once its main thread has made its last switch.
+    pub ended_command: Option<u64>,
+}
+
+impl Tasks {
+    /// Reads at most one ringful, so that a storm of exits cannot hold us here.
+    pub fn drain_news(&mut self) {
+        let mut budget = self.news_bytes as usize;
+        while let Some(record) = self.news.next() {
+            if let Ok(entry) = Entry::read_from_bytes(&record) {
+                self.ledger.retired(&entry);
+                if is_end_of_command(&entry) {
+                    self.ended_command = Some(entry.identity.kernel_ids.get() >> 32);
+                }
+            } else if let Ok(cgroup) = NewCgroup::read_from_bytes(&record) {
+                self.ledger.directory.cgroups.learn(&cgroup);
+            }
+            match budget.checked_sub(record.len()) {
+                Some(left) => budget = left,
+                None => break,
+            }
+        }
+    }
+
+    /// Takes in every entry. Returns whether one was on its way from the table to the ring.
+    pub fn scan(&mut self) -> Result<bool> {
+        // For the names of new cgroups.
+        self.drain_news();
+        let (mut abandoned, mut in_transit) = (Vec::new(), false);
+        let scanned = self.table.scan(|&key, entry| {
+            self.ledger.scanned(entry);
+            if entry.state.has(state::ABANDONED) {
+                abandoned.push(key);
+            } else {
+                in_transit |= entry.state.has(state::SENT);
+            }
+        });
+        (scanned.and_then(|()| abandoned.iter().try_for_each(|&key| self.table.remove(key))))
+            .context("cannot read the kernel's task table")?;
+        self.drain_news();
+        Ok(in_transit)
+    }
+
+    /// Scans once counting has stopped, leaving nothing between the table and the ring.
+    pub fn settle(&mut self) -> Result<()> {
+        const TRIES: usize = 8;
+        for _ in 0..TRIES {
+            if !self.scan()? && !self.has_news() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    /// Also true of a record that another CPU is still writing, which holds up those behind it.
+    fn has_news(&self) -> bool {
+        let fd = self.news.as_fd();
+        poll(
+            &mut [PollFd::new(&fd, PollFlags::IN)],
+            Some(&Timespec::default()),
+        ) == Ok(1)
+    }
+}
+
+/// Of the command's processes, only the first inherited no lineage.
+fn is_end_of_command(entry: &Entry) -> bool {
+    let (ids, ended) = (
+        entry.identity.kernel_ids.get(),
+        state::SELECTED | state::THREAD_EXITED,
+    );
+    entry.state.get() & ended == ended && entry.lineage.get() == 0 && ids >> 32 == ids & 0xffff_ffff
+}

@@ -1,0 +1,44 @@
+//! One descriptor that becomes readable when any ring passes its high-water mark.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::event::{Timespec, epoll};
+
+/// A quarter full leaves the reader three quarters of the ring's time to get there.
+pub fn high_water(ring_bytes: u32) -> u64 {
+    u64::from(ring_bytes / 4)
+}
+
+pub struct Wake(OwnedFd);
+
+impl Wake {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(epoll::create(epoll::CreateFlags::CLOEXEC)?))
+    }
+
+    /// Edge-triggered, because a ring counts as readable whenever it holds anything.
+    pub fn watch(&self, ring: impl AsFd) -> io::Result<()> {
+        let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        Ok(epoll::add(
+            &self.0,
+            ring,
+            epoll::EventData::new_u64(0),
+            flags,
+        )?)
+    }
+
+    pub fn clear(&self) {
+        let mut events = [const { MaybeUninit::uninit() }; 64];
+        while epoll::wait(&self.0, &mut events, Some(&Timespec::default()))
+            .is_ok_and(|(_, spare)| spare.is_empty())
+        {}
+    }
+}
+
+impl AsFd for Wake {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
