@@ -1,8 +1,92 @@
 //! `diff`
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`diff` is not built yet")
+use anyhow::{Result, bail};
+
+use super::output::OutputArgs;
+use super::report::refuse_to_overwrite;
+use crate::trace::diff::{Comparison, Gate, Outcome, Side};
+use crate::view::Format;
+use crate::view::text::terminal;
+
+const GATE_FAILED: u8 = 3;
+
+/// Compare two traces or `stat` JSON files, and gate on the change
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  cacheslice stat -r 10 --format json -o old.json -- ./app-old
+  cacheslice stat -r 10 --format json -o new.json -- ./app-new
+  cacheslice diff old.json new.json --fail-above llc-misses=5%")]
+pub struct Args {
+    /// The baseline: a trace, or the output of `stat --format json`
+    a: PathBuf,
+    /// What to compare with it
+    b: PathBuf,
+    /// Exit with 3 if this rose by more, as in `llc-misses=5%`, and with 1 if that cannot be told.
+    /// Any metric of the table will do. May be repeated
+    #[arg(long, value_name = "METRIC=N%")]
+    fail_above: Vec<String>,
+    /// Show only the N process names that changed most [default: 10 in a table, else all]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// How to print
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    /// Write to this file instead of stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let Args {
+        a,
+        b,
+        fail_above,
+        limit,
+        format,
+        output,
+    } = args;
+    let mut gates = Vec::new();
+    for text in &fail_above {
+        gates.extend(Gate::parse_list(text)?);
+    }
+    refuse_to_overwrite(&a, output.as_deref())?;
+    refuse_to_overwrite(&b, output.as_deref())?;
+    let comparison = Comparison::new(Side::read(&a)?, Side::read(&b)?);
+    let verdicts = gates.iter().map(|gate| comparison.judge(gate));
+    let verdicts = verdicts.collect::<Result<Vec<_>, _>>()?;
+
+    let shows_verdicts = format == Format::Table && output.is_none();
+    let mut printer = OutputArgs {
+        format,
+        output,
+        ..OutputArgs::default()
+    }
+    .open(false, false)?;
+    let written = printer.write_with(|out| comparison.write(out, format, limit, &verdicts));
+    written.or_else(|error| match error.downcast_ref::<io::Error>() {
+        // A closed pipe must not open the gate.
+        Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(error),
+    })?;
+    printer.tell(&comparison.warnings);
+
+    let worst = verdicts.iter().map(|verdict| verdict.outcome).max();
+    let details = verdicts
+        .iter()
+        .filter(|verdict| Some(verdict.outcome) == worst);
+    let details: Vec<_> = details.map(|verdict| terminal(&verdict.detail)).collect();
+    match worst {
+        None | Some(Outcome::Passed) => Ok(ExitCode::SUCCESS),
+        Some(Outcome::Unknown) => bail!("cannot judge --fail-above: {}", details.join("; ")),
+        Some(Outcome::Failed) => {
+            if !shows_verdicts {
+                let _ = writeln!(io::stderr(), "cacheslice: {}", details.join("; "));
+            }
+            Ok(ExitCode::from(GATE_FAILED))
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The file that a trace is written to.
+//! The file that a trace or its export is written to.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, IsTerminal, Write};
@@ -54,7 +54,7 @@ impl TraceFile {
         };
         if file.is_terminal() {
             bail!(WrongCall(
-                "a trace is binary; give -o a file, not a terminal".into()
+                "the output cannot go to a terminal; give -o a file".into()
             ));
         }
         Ok(Self {
@@ -69,21 +69,28 @@ impl TraceFile {
 
     /// Gives the file its name. One that had that name becomes FILE.old.
     pub fn commit(&mut self) -> Result<()> {
-        let Some(temporary) = self.temporary.take() else {
-            return Ok(());
-        };
         let path = &self.path;
         let mut old = path.clone().into_os_string();
         old.push(".old");
-        match fs::rename(path, &old) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                return Err(error).with_context(|| {
-                    format!("cannot rename {path:?} to {old:?}; choose another name with -o")
-                });
-            }
-            _ => {}
+        if self.temporary.is_some()
+            && let Err(error) = fs::rename(path, &old)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(error).with_context(|| {
+                format!("cannot rename {path:?} to {old:?}; choose another name with -o")
+            });
         }
-        let named = temporary.persist(path).map_err(|failure| failure.error);
+        self.replace()
+    }
+
+    /// Gives the file its name, in place of one that had it.
+    pub fn replace(&mut self) -> Result<()> {
+        let path = &self.path;
+        let named = self
+            .temporary
+            .take()
+            .map_or(Ok(()), |file| file.persist(path));
+        let named = named.map_err(|failure| failure.error);
         named.with_context(|| format!("cannot write {path:?}; choose another place with -o"))
     }
 

@@ -5,12 +5,17 @@
 //! the last checkpoint. The slices between two checkpoints in the file are exactly those by which
 //! the totals grew: any stretch from one checkpoint to another is a trace with real totals.
 
+pub mod analysis;
 mod chunk;
+pub mod diff;
 mod encoder;
+mod excerpt;
+pub mod export;
 mod file;
 pub mod merge;
 mod reader;
 mod scan;
+mod sheet;
 mod slices;
 #[cfg(test)]
 pub mod synthetic;
@@ -21,7 +26,9 @@ mod window;
 
 pub use chunk::{Chunk, Head, Kind, MAX_PAYLOAD, Payload};
 pub use encoder::{ChunkSink, Encoder, Ending, RecordedCommand, closing, opening};
+pub use excerpt::{Accounts, Excerpt};
 pub use file::TraceFile;
 pub use reader::Trace;
+pub use sheet::Sheet;
 pub use slices::Record;
 pub use window::Window;

@@ -32,6 +32,7 @@ pub struct Trace {
     /// At least two.
     pub(super) marks: Vec<Mark>,
     kinds: BTreeSet<Kind>,
+    finished: bool,
     warnings: Vec<String>,
 }
 
@@ -96,6 +97,7 @@ impl Trace {
             "it has {} events and this version reads {MAX_EVENTS}; use a newer cacheslice",
             setup.events.len()
         );
+        ensure!(!setup.events.is_empty(), Malformed);
         ensure!(
             survey.marks.len() >= 2,
             "it is cut short or damaged before its first totals, so nothing can be salvaged; \
@@ -108,6 +110,7 @@ impl Trace {
             ending: survey.ending,
             marks: survey.marks,
             kinds: survey.kinds,
+            finished: survey.finished,
             warnings,
         })
     }
@@ -123,6 +126,11 @@ impl Trace {
     /// What is wrong with the file, and what the recorder had to say at its end.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+
+    /// Whether its recorder closed it, and the copy is whole.
+    pub fn is_finished(&self) -> bool {
+        self.finished
     }
 
     pub fn has(&self, kind: Kind) -> bool {

@@ -175,7 +175,7 @@ fn a_damaged_or_dropped_chunk_reads_as_a_loss() {
             }]
         );
         assert_eq!(seen.slices.len(), 50);
-        assert_eq!(trace.missing(&trace.whole()).unwrap().slices, 10);
+        assert_eq!(trace.contents(&trace.whole()).unwrap().dropped_slices, 10);
         assert_eq!(trace.warnings().len(), warnings);
     }
 }

@@ -22,11 +22,12 @@ pub struct Window {
     pub end_ns: u64,
 }
 
-/// What the file lacks of a window, beyond what the kernel dropped.
+/// What the frames of a window's chunks tell.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Missing {
-    /// In chunks that were damaged, or dropped on their way from the daemon.
+pub struct Contents {
     pub slices: u64,
+    /// In chunks that were damaged, or dropped on their way from the daemon.
+    pub dropped_slices: u64,
     /// Damage that may have held any number of slices.
     pub unrecognisable_bytes: u64,
 }
@@ -103,17 +104,23 @@ impl Trace {
         ))
     }
 
-    pub fn missing(&self, window: &Window) -> Result<Missing> {
-        let mut missing = Missing::default();
+    pub fn contents(&self, window: &Window) -> Result<Contents> {
+        let mut contents = Contents::default();
         let mut scanner = self.scanner(self.bytes_of(window));
         while let Some(found) = scanner.find()? {
-            if found.is_unrecognisable() {
-                missing.unrecognisable_bytes += found.bytes.end - found.bytes.start;
-            } else if let Some(head) = found.head().filter(|head| head.kind == Kind::DROPPED) {
-                missing.slices += u64::from(head.records);
+            match found
+                .head()
+                .map(|head| (head.kind, u64::from(head.records)))
+            {
+                Some((Kind::SLICES, slices)) => contents.slices += slices,
+                Some((Kind::DROPPED, slices)) => contents.dropped_slices += slices,
+                None if found.is_unrecognisable() => {
+                    contents.unrecognisable_bytes += found.bytes.end - found.bytes.start;
+                }
+                _ => {}
             }
         }
-        Ok(missing)
+        Ok(contents)
     }
 
     fn bytes_of(&self, window: &Window) -> Range<u64> {

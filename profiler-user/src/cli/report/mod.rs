@@ -1,0 +1,198 @@
+//! `report`
+
+mod excerpt;
+mod moment;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+pub use self::excerpt::{DEFAULT_TRACE, ExcerptArgs, refuse_to_overwrite};
+use super::output::{OutputArgs, Printer, parse_interval};
+use crate::model::WrongCall;
+use crate::model::summary::{Key, Query, Summary};
+use crate::trace::analysis::neighbours::{Neighbours, Per};
+use crate::trace::analysis::percentiles::Percentiles;
+use crate::trace::analysis::summarise;
+use crate::trace::analysis::worst::Worst;
+use crate::trace::{Excerpt, Sheet};
+use crate::view::Format;
+
+const PERCENTILE_TABLE_ROWS: usize = 5;
+
+/// Summarise a trace
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  cacheslice report app.trace --by thread --from 2s --to 5s
+  cacheslice report app.trace --percentiles --worst 10
+  cacheslice report all.trace --by predecessor --comm redis-server
+  cacheslice report all.trace --by cgroup,corunner")]
+pub struct Args {
+    #[command(flatten)]
+    excerpt: ExcerptArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+    /// Print a summary for each interval of this length, cut at the nearest checkpoints
+    #[arg(short = 'I', long, value_name = "DURATION", value_parser = parse_interval)]
+    interval: Option<Duration>,
+    /// Add each row's percentiles of duration and counts per slice
+    #[arg(long)]
+    percentiles: bool,
+    /// Add the N slices that lead in the --sort column
+    #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "10")]
+    worst: Option<usize>,
+    /// With --by predecessor or corunner, which explain the --sort event: what its rate is per
+    /// [default: instructions if recorded; else slice for predecessor, ms for corunner]
+    #[arg(long, value_name = "UNIT", ignore_case = true)]
+    per: Option<Per>,
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    refuse_to_overwrite(args.excerpt.path(), args.output.output.as_deref())?;
+    let relation = args.take_relation()?;
+    args.output.grouping()?;
+    let opened = args.excerpt.open()?;
+    let whole = opened.excerpt();
+    let query = args.output.query(&whole.setup().events)?;
+    let printer = args.output.open(false, args.interval.is_some())?;
+    let mut report = Report {
+        args: &args,
+        relation,
+        query,
+        printer,
+        is_first: true,
+    };
+
+    let mut notes = opened.notes.clone();
+    let Some(interval) = args.interval else {
+        report.print(&whole, notes)?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let every_ns = u64::try_from(interval.as_nanos()).unwrap_or(u64::MAX);
+    let windows = || whole.trace.split(whole.window, every_ns);
+    // The last interval ends with the trace, as it does with a run.
+    let mut inner = windows().filter(|window| window.end_ns < whole.window.end_ns);
+    if inner.any(|window| (window.end_ns - window.start_ns).abs_diff(every_ns) > every_ns / 10) {
+        notes.push(
+            "Intervals snap to the trace's checkpoints, so their lengths differ from -I. Each \
+             summary gives its own."
+                .into(),
+        );
+    }
+    for window in windows() {
+        report.print(&Excerpt { window, ..whole }, std::mem::take(&mut notes))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    /// Leaves in `--by` what a row is, and checks that the options go together.
+    fn take_relation(&mut self) -> Result<Option<Key>> {
+        let by = &mut self.output.by;
+        let mut relations: Vec<_> = by.extract_if(.., |key| key.is_of_neighbours()).collect();
+        relations.dedup();
+        let of_slices = [
+            self.percentiles,
+            self.worst.is_some(),
+            !relations.is_empty(),
+        ];
+        let views = of_slices.into_iter().filter(|&asked| asked).count();
+        let wrong = match () {
+            _ if relations.len() > 1 => {
+                "predecessor and corunner are two reports. Ask for one at a time"
+            }
+            _ if relations.is_empty() && self.per.is_some() => {
+                "--per applies to neighbours. Add `--by predecessor` or `--by corunner`"
+            }
+            _ if views > 0 && by.contains(&Key::Irq) => {
+                "interrupts have no slices of their own. Leave out `--by irq`"
+            }
+            _ if views > 1 && !relations.is_empty() => {
+                "--percentiles and --worst do not combine with neighbours. Ask for one at a time"
+            }
+            _ if views > 1 && self.output.format == Format::Csv => {
+                "CSV holds one table. Ask for either --percentiles or --worst"
+            }
+            _ => {
+                if by.is_empty() && !relations.is_empty() {
+                    by.push(Key::Thread);
+                }
+                return Ok(relations.pop());
+            }
+        };
+        bail!(WrongCall(wrong.into()))
+    }
+}
+
+struct Report<'a> {
+    args: &'a Args,
+    relation: Option<Key>,
+    query: Query,
+    printer: Printer,
+    is_first: bool,
+}
+
+impl Report<'_> {
+    fn print(&mut self, excerpt: &Excerpt<'_>, notes: Vec<String>) -> Result<()> {
+        let (mut summary, entries) = summarise(excerpt, &self.query)?;
+        summary.warnings.extend(notes);
+        let format = self.args.output.format;
+        // Those that CSV prints in place of the rows, and a table beside them.
+        let mut sheets = Vec::new();
+
+        if let Some(relation) = self.relation {
+            let found = Neighbours::of(excerpt, &mut summary, &entries, relation, self.args.per)?;
+            match format {
+                Format::Json => found.annotate(&mut summary),
+                Format::Csv => {
+                    sheets.push((String::new(), found.sheet(&summary, usize::MAX, usize::MAX)))
+                }
+                Format::Table => {
+                    self.printer
+                        .write_with(|out| found.write_table(out, &summary))?;
+                    self.printer.tell(&summary.warnings);
+                    return Ok(());
+                }
+            }
+        }
+        if self.args.percentiles {
+            let found = Percentiles::of(excerpt, &summary, &entries)?;
+            let rows = if format == Format::Csv {
+                usize::MAX
+            } else {
+                PERCENTILE_TABLE_ROWS
+            };
+            found.annotate(&mut summary);
+            sheets.push((Percentiles::caption(), found.sheet(&summary, rows)));
+        }
+        if let Some(wanted) = self.args.worst {
+            let found = Worst::of(excerpt, &summary, wanted)?;
+            found.annotate(&mut summary);
+            let sheet = found.sheet(&summary, excerpt.trace.whole().start_ns);
+            sheets.push((found.caption(&summary), sheet));
+        }
+
+        if let (Format::Csv, [(_, sheet)]) = (format, &sheets[..]) {
+            return self.print_csv(sheet, &summary);
+        }
+        let sections = sheets
+            .iter()
+            .map(|(caption, sheet)| format!("{caption}\n{}", sheet.grid()));
+        summary.sections.extend(sections);
+        self.printer.print(&summary)
+    }
+
+    fn print_csv(&mut self, sheet: &Sheet, summary: &Summary) -> Result<()> {
+        let leading = [
+            ("time", format!("{:.3}", summary.end_time())),
+            ("duration_ns", summary.duration_ns.to_string()),
+            ("incomplete", summary.selected.is_incomplete().to_string()),
+        ];
+        let with_header = std::mem::take(&mut self.is_first);
+        self.printer
+            .write_with(|out| sheet.write_csv(out, &leading, with_header))?;
+        self.printer.tell(&summary.warnings);
+        Ok(())
+    }
+}
