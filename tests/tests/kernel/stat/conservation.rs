@@ -183,7 +183,7 @@ fn never_yields(viewer: fn(&str) -> Command) -> Result<()> {
 }
 
 fn a_full_table_is_a_counted_loss() -> Result<()> {
-    let mut target = Target::start("crowd=64 sleep=500 marks=100 end")?;
+    let mut target = Target::start("crowd=64 marks=50 sleep=500 marks=50 end")?;
     let counting = Counting::start(&mut stat(&format!("-e {MARK} -a --max-tasks 16")))?;
     target.work()?;
     assert_counted_loss(&counting.finish()?, 6400);
@@ -192,12 +192,13 @@ fn a_full_table_is_a_counted_loss() -> Result<()> {
 
 /// Far more tasks exit than the ring that carries their totals can hold.
 fn a_stopped_reader_is_a_counted_loss() -> Result<()> {
-    let mut target = Target::start("times=2000 threads=10 marks=1 end end")?;
+    let rounds = 800 * machine::cpus().len().min(16) as u64; // The ring grows with the CPUs.
+    let mut target = Target::start(&format!("times={rounds} threads=10 marks=1 end end"))?;
     let counting = Counting::start(&mut stat(&format!("-e {MARK} -a")))?;
     counting.0.signal(libc::SIGSTOP)?;
     target.work()?;
     counting.0.signal(libc::SIGCONT)?;
-    assert_counted_loss(&counting.finish()?, 20_000);
+    assert_counted_loss(&counting.finish()?, 10 * rounds);
     Ok(())
 }
 
