@@ -92,7 +92,8 @@ fn judge(
 ) -> Result<(), Stall> {
     let enabled = now.enabled_ns.saturating_sub(last.enabled_ns);
     let running = now.running_ns.saturating_sub(last.running_ns);
-    if running < enabled {
+    // Some kernels lose a sliver of running time whenever another tool adds an event.
+    if running + CLOCK_SLACK_NS < enabled - enabled / 10 {
         return Err(Stall::Interrupted);
     }
     // The two clocks drift apart in virtual machines, so falling behind is only a suspicion.
@@ -172,7 +173,7 @@ mod tests {
         };
         let verdict = |now, again| judge(at(0, 0, 0), now, || Ok(again));
         assert_eq!(verdict(at(500, 500, 500), at(500, 500, 500)), Ok(()));
-        assert_eq!(verdict(at(500, 300, 300), at(501, 301, 301)), Ok(()));
+        assert_eq!(verdict(at(500, 300, 299), at(501, 301, 300)), Ok(()));
         assert_eq!(
             verdict(at(500, 300, 300), at(501, 300, 300)),
             Err(Stall::Stopped)

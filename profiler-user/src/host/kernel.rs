@@ -40,7 +40,10 @@ impl Host {
     }
 
     pub fn explain_missing_perf_events() -> Problem {
-        Problem::new("this kernel has no perf events", "Boot one with CONFIG_PERF_EVENTS=y; a sandbox such as gVisor has none")
+        Problem::new(
+            "this kernel has no perf events",
+            "Boot one with CONFIG_PERF_EVENTS=y; a sandbox such as gVisor has none",
+        )
     }
 
     /// `none`, `integrity` or `confidentiality`, where the kernel says.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::Problem;
+use super::{Host, Problem};
 
 /// Room for the standard streams, outputs, sockets, and files that are read in passing.
 const SPARE_FDS: u64 = 64;
@@ -54,6 +54,38 @@ pub fn raise_limits(fds_needed: u64) -> Result<SavedLimits> {
         .into());
     }
     Ok(saved)
+}
+
+impl Host {
+    /// Fails if this kernel charges BPF maps to locked memory, and `bytes` of them are over the
+    /// limit. Call [`raise_limits`] first.
+    pub fn require_locked_memory(&self, bytes: u64) -> Result<()> {
+        Ok(self
+            .locked_memory_problem(locked_memory_limit(), Some(bytes))
+            .map_or(Ok(()), Err)?)
+    }
+
+    /// `bytes` is `None` when the kernel has refused a map, and we do not know how much it wants.
+    pub(super) fn locked_memory_problem(
+        &self,
+        limit: Option<u64>,
+        bytes: Option<u64>,
+    ) -> Option<Problem> {
+        self.kernel_version().filter(|&version| version < (5, 11))?;
+        // The kernel adds its own bookkeeping to each element, and charges the programs too.
+        let required = bytes.map(|bytes| bytes.saturating_mul(2).saturating_add(1 << 20));
+        let limit = limit.filter(|&limit| bytes.is_none_or(|bytes| limit < bytes))?;
+        let enough = required.map_or("unlimited".into(), |bytes| bytes.div_ceil(1024).to_string());
+        Some(Problem::new(
+            format!(
+                "this kernel charges BPF maps to locked memory, and the limit of {} KiB is too low",
+                limit / 1024
+            ),
+            format!(
+                "Raise it with `ulimit -l {enough}` as root (LimitMEMLOCK=infinity in a systemd unit), or lower --max-tasks"
+            ),
+        ))
+    }
 }
 
 /// The limit on locked memory in bytes, if there is one.

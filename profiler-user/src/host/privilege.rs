@@ -66,9 +66,13 @@ impl Host {
     }
 
     pub fn paranoid_problem(&self) -> Option<Problem> {
-        let level = self.perf_event_paranoid().filter(|&level| level > 2 && !self.has_sys_admin())?;
+        let level = self
+            .perf_event_paranoid()
+            .filter(|&level| level > 2 && !self.has_sys_admin())?;
         Some(Problem::new(
-            format!("kernel.perf_event_paranoid is {level}, at which Debian's and Ubuntu's kernels may demand CAP_SYS_ADMIN"),
+            format!(
+                "kernel.perf_event_paranoid is {level}, at which Debian's and Ubuntu's kernels may demand CAP_SYS_ADMIN"
+            ),
             "Run it with sudo, or set `sysctl kernel.perf_event_paranoid=2`",
         ))
     }
@@ -78,7 +82,10 @@ impl Host {
         if let Some(problem) = self.privilege_problem().or_else(|| self.lockdown_problem()) {
             return problem;
         }
-        if let Some(problem) = self.paranoid_problem().filter(|_| call == "perf_event_open") {
+        if let Some(problem) = self
+            .paranoid_problem()
+            .filter(|_| call == "perf_event_open")
+        {
             problem
         } else if self.status("Seccomp").is_some_and(|mode| mode != "0") {
             Problem::new(
@@ -116,32 +123,24 @@ impl Host {
     }
 
     fn bpf_problem(&self, errno: Option<i32>, detail: &str) -> Problem {
-        let charges_memlock = self
-            .kernel_version()
-            .is_some_and(|version| version < (5, 11));
         let lacks_helper = ["unknown func", "invalid func", "cannot use helper"]
             .iter()
             .any(|text| detail.contains(text));
-        match (errno, locked_memory_limit()) {
-            (Some(libc::EPERM), Some(limit)) if charges_memlock => Problem::new(
-                format!(
-                    "this kernel charges BPF maps to locked memory, and the limit of {} KiB is too low",
-                    limit / 1024
-                ),
-                "Raise it with `ulimit -l unlimited` as root (LimitMEMLOCK=infinity in a systemd unit), or lower --max-tasks",
-            ),
+        match errno {
+            Some(libc::EPERM) => self
+                .locked_memory_problem(locked_memory_limit(), None)
+                .unwrap_or_else(|| self.explain_denial("bpf")),
             // The verifier rejects programs with EACCES too, and then has something to say.
-            (Some(libc::EPERM), _) => self.explain_denial("bpf"),
-            (Some(libc::EACCES), _) if detail.lines().count() <= 1 => self.explain_denial("bpf"),
-            (Some(libc::ENOSYS), _) => Problem::new(
+            Some(libc::EACCES) if detail.lines().count() <= 1 => self.explain_denial("bpf"),
+            Some(libc::ENOSYS) => Problem::new(
                 "the bpf system call is missing",
                 "Boot a kernel with CONFIG_BPF_SYSCALL=y and CONFIG_BPF_EVENTS=y; a sandbox such as gVisor has none",
             ),
-            (Some(libc::ENOMEM), _) => Problem::new(
+            Some(libc::ENOMEM) => Problem::new(
                 "the kernel has no memory for the BPF maps",
                 "Lower --max-tasks or the buffer size, or raise this cgroup's memory limit",
             ),
-            (Some(libc::EMFILE | libc::ENFILE), _) => Problem::new(
+            Some(libc::EMFILE | libc::ENFILE) => Problem::new(
                 "there are too many open files",
                 "Raise the limit with `ulimit -n`",
             ),

@@ -210,3 +210,19 @@ fn a_bpf_failure_shows_the_end_of_the_log_or_the_old_kernel() {
             .contains("5.4 is too old")
     );
 }
+
+#[test]
+fn only_old_kernels_need_locked_memory_and_say_how_much() {
+    let needs_8_mib =
+        |machine: &Machine, limit| machine.host().locked_memory_problem(limit, Some(8 << 20));
+    let old = Machine::new().file("/proc/sys/kernel/osrelease", "5.10.0");
+    assert!(
+        needs_8_mib(&old, Some(65_536))
+            .unwrap()
+            .remedy
+            .contains("`ulimit -l 17408`")
+    );
+    assert_eq!(needs_8_mib(&old, Some(17_408 << 10)), None);
+    assert_eq!(needs_8_mib(&old, None), None);
+    assert_eq!(needs_8_mib(&Machine::new(), Some(65_536)), None);
+}
