@@ -84,7 +84,10 @@ pub(super) fn no_room(
         }
     }
     let names = |events: &[Event]| events.iter().map(Event::name).collect::<Vec<_>>().join(",");
-    let Problem { cause: holders, remedy: free } = explain_taken_counters(host);
+    let Problem {
+        cause: holders,
+        remedy: free,
+    } = explain_taken_counters(host);
     let (fit, asked) = (fitting.len(), fitting.len() + left_out.len());
     if left_out.is_empty() {
         return Problem::new(
@@ -110,10 +113,7 @@ pub(super) fn no_room(
         names(&left_out)
     );
     match is_taken {
-        true => Problem::new(
-            format!("{cause}: {holders}"),
-            format!("{free}. {remedy}"),
-        ),
+        true => Problem::new(format!("{cause}: {holders}"), format!("{free}. {remedy}")),
         false => Problem::new(cause, remedy),
     }
 }

@@ -20,7 +20,7 @@ const STEPS: u64 = 200_000;
 const SMALL_BYTES: usize = 8 << 10;
 const MOST_BYTES: usize = 256 << 20;
 /// More than any second-level TLB holds.
-const CODE_PAGES: usize = 8192;
+const MANY_PAGES: usize = 8192;
 const FAULTS: u64 = 1000;
 const SLEEPS: u64 = 10;
 
@@ -81,6 +81,12 @@ pub fn run(host: &Host) -> Result<Vec<(String, Verdict)>> {
         cpus.first().copied().unwrap_or(0),
     ));
     Ok(verdicts)
+}
+
+/// Takes a page fault for each of some new pages, and says how many.
+pub fn fault_in() -> Result<u64> {
+    Pages::new(FAULTS as usize * page_size())?.touch();
+    Ok(FAULTS)
 }
 
 fn try_each(host: &Host, names: &[&str], cpu: u32) -> Vec<(String, Verdict)> {
@@ -153,15 +159,16 @@ impl Bench {
             }
             "cpu-clock" | "task-clock" => clock(counter)?,
             "l1i-misses" | "itlb-misses" => {
-                let code = Code::new(CODE_PAGES)?;
+                let pages = MANY_PAGES.min(MOST_BYTES / page_size());
+                let code = Code::new(pages)?;
                 let (near, far) = (
                     count(counter, || code.call(1, STEPS))?,
-                    count(counter, || code.call(CODE_PAGES, STEPS))?,
+                    count(counter, || code.call(pages, STEPS))?,
                 );
                 contrast(
                     near,
                     far,
-                    &format!("{STEPS} calls across {CODE_PAGES} pages"),
+                    &format!("{STEPS} calls across {pages} pages"),
                     "one page",
                 )
             }
@@ -181,7 +188,8 @@ impl Bench {
     fn data_misses(&mut self, name: &str, counter: &OwnedFd) -> Result<Verdict> {
         let span = (4 * self.largest_cache)
             .next_power_of_two()
-            .clamp(64 << 20, MOST_BYTES);
+            .max(2 * MANY_PAGES * page_size())
+            .min(MOST_BYTES);
         let data = match &mut self.data {
             Some(data) => data,
             None => self.data.insert(Pages::new(span)?),

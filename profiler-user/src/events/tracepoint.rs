@@ -56,11 +56,11 @@ pub fn names(tracefs: &Tracefs) -> Vec<String> {
 
 pub fn describe(name: &str) -> String {
     match name {
-        "sched:sched_switch" => {
-            "Context switches. Each lands on the incoming task, not on the one \
-            that left; a row's `switches` is the exact count of its own"
-                .to_owned()
-        }
+        // Probes run in the order in which they were registered, and the counter's is before ours
+        // until it is reopened.
+        "sched:sched_switch" => "Context switches. Each lands on the task that left, or once the \
+            counters have been reopened on the incoming task; a row's `switches` is the exact count"
+            .to_owned(),
         // These add an argument to the counter, with the kernel's __perf_count.
         _ if name.starts_with("sched:sched_stat_") => {
             format!("The nanoseconds that the tracepoint {name} reports, not its hits")
