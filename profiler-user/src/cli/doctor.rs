@@ -2,6 +2,7 @@
 //!
 //! The causes and remedies are the ones that the other commands give when they fail.
 
+mod collecting;
 mod counters;
 mod system;
 
@@ -92,6 +93,7 @@ impl Check {
 pub fn run(args: Args) -> Result<ExitCode> {
     let host = Host::live();
     let mut checks = system::checks(&host);
+    checks.extend(collecting::checks(&host));
     checks.extend(counters::checks(&host));
     let mut out = io::stdout().lock();
     let written = match args.format {
