@@ -1,4 +1,46 @@
 //! The always-on collector, and its clients.
+//!
+//! One thread runs it all. The `hub` reads the collector, and feeds each watcher's `backlog`, the
+//! `metrics` and the `recorder`, all of bounded size. A `session` or an `http` connection takes
+//! its turn at the hub, and then waits for its own peer without holding up anything else.
 
+// What both sides speak, and the side that other commands use.
 pub mod client;
 mod protocol;
+
+// What is kept for clients.
+mod backlog;
+mod metrics;
+mod recorder;
+
+// Sharing one collector.
+mod hub;
+mod turns;
+
+// Serving.
+mod http;
+mod seats;
+mod server;
+mod session;
+mod socket;
+mod sys;
+
+#[cfg(test)]
+mod fixtures;
+#[cfg(test)]
+mod tests;
+
+use std::io::Write as _;
+
+pub use http::parse_address;
+pub use server::{Config, run};
+pub use socket::group_id;
+
+// What lies beyond a cap. No task's name is this long, and every cgroup's path begins otherwise.
+const OTHER_PROCESSES: &str = "(other processes)";
+const OTHER_CGROUPS: &str = "(other cgroups)";
+
+/// A line for the log. Losing the log is no reason to stop counting.
+fn say(line: impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("cacheslice: {line}\n").as_bytes());
+}

@@ -1,0 +1,106 @@
+//! `GET /metrics`. One request a connection, within a deadline, so that no peer can hold on.
+
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+
+use super::metrics;
+use super::seats::{self, Seat, Seats};
+use super::turns::Turns;
+
+const MAX_CONNECTIONS: usize = 16;
+const DEADLINE: Duration = Duration::from_secs(10);
+const MAX_HEAD_BYTES: usize = 16 << 10;
+
+/// Parses `--metrics`. Only an explicit address opens the port to the network.
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':'));
+    match port.unwrap_or(text).parse() {
+        Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
+        Err(_) => text.parse().map_err(|_| {
+            "give a port such as 9464, or an IP address and a port such as 0.0.0.0:9464 or [::]:9464"
+                .into()
+        }),
+    }
+}
+
+pub async fn serve(listener: TcpListener, turns: Rc<Turns>) {
+    let mut seats = Seats::new(MAX_CONNECTIONS);
+    loop {
+        if let Some((stream, _)) = seats::accepted(listener.accept()).await
+            && seats.make_room()
+        {
+            seats.spawn(|seat| converse(stream, seat, turns.clone()));
+        }
+    }
+}
+
+async fn converse(stream: TcpStream, seat: Seat, turns: Rc<Turns>) {
+    let service = service_fn(|request| {
+        seat.note_progress();
+        let turns = turns.clone();
+        async move { Ok::<_, Infallible>(respond(&request, &turns).await) }
+    });
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    // A peer's failure is its own affair.
+    let _ = tokio::time::timeout(DEADLINE, connection).await;
+}
+
+async fn respond(request: &Request<Incoming>, turns: &Turns) -> Response<Full<Bytes>> {
+    let (status, body) = if request.uri().path() != "/metrics" {
+        (
+            StatusCode::NOT_FOUND,
+            "The metrics are at /metrics.\n".into(),
+        )
+    } else if ![Method::GET, Method::HEAD].contains(request.method()) {
+        (StatusCode::METHOD_NOT_ALLOWED, "Use GET.\n".into())
+    } else {
+        match turns.after_reading(|hub| hub.render_metrics()).await {
+            Ok(page) => (StatusCode::OK, page.unwrap_or_default()),
+            Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}\n")),
+        }
+    };
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(
+        CONTENT_TYPE,
+        HeaderValue::from_static(metrics::CONTENT_TYPE),
+    );
+    headers.insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_address;
+
+    #[test]
+    fn a_port_alone_means_loopback() {
+        let parsed = |text| parse_address(text).ok().map(|address| address.to_string());
+        for text in ["9464", ":9464", "localhost:9464"] {
+            assert_eq!(parsed(text).as_deref(), Some("127.0.0.1:9464"));
+        }
+        for text in ["0.0.0.0:80", "[::1]:80"] {
+            assert_eq!(parsed(text).as_deref(), Some(text));
+        }
+        for text in ["", "65536", "10.0.0.1", "host:80"] {
+            assert_eq!(parsed(text), None);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Running totals per name, with a cap on the names.
+//!
+//! A series only grows, whatever exits. Names beyond the cap share the overflow series. So that
+//! dead names do not hold the places for ever, a full table retires those that have long been
+//! idle. Their counts move to a sum of their own: in the overflow series they would show as a burst.
+
+use std::borrow::Cow;
+use std::ops::AddAssign;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{Counts, Text, Usage};
+use crate::view::text;
+
+/// Long enough for any scraper to have seen the final value.
+const RETIRE_AFTER_NS: u64 = 15 * 60 * 1_000_000_000;
+const MAX_LABEL_BYTES: usize = 512;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sum {
+    pub cpu_ns: u64,
+    pub counts: Counts,
+}
+
+impl AddAssign<&Self> for Sum {
+    fn add_assign(&mut self, other: &Self) {
+        self.cpu_ns = self.cpu_ns.wrapping_add(other.cpu_ns);
+        self.counts += &other.counts;
+    }
+}
+
+#[derive(Default)]
+struct Named {
+    sum: Sum,
+    ran_at_ns: u64,
+}
+
+pub struct Series {
+    capacity: usize,
+    /// By label, not by name: two names with one label would be a duplicate series.
+    named: FxHashMap<Box<str>, Named>,
+    overflow: (&'static str, Sum),
+    retired: Sum,
+}
+
+impl Series {
+    pub fn new(capacity: usize, overflow_label: &'static str) -> Self {
+        Self {
+            capacity,
+            named: FxHashMap::default(),
+            overflow: (overflow_label, Sum::default()),
+            retired: Sum::default(),
+        }
+    }
+
+    pub fn absorb<'a>(&mut self, now_ns: u64, rows: impl Iterator<Item = (&'a Text, &'a Usage)>) {
+        for (name, &Usage { cpu_ns, counts, .. }) in rows {
+            let label = label(name);
+            let sum = Sum { cpu_ns, counts };
+            if let Some(named) = self.named.get_mut(&*label) {
+                named.sum += &sum;
+                named.ran_at_ns = now_ns;
+            } else if self.named.len() < self.capacity && label != self.overflow.0 {
+                let ran_at_ns = now_ns;
+                self.named.insert(label.into(), Named { sum, ran_at_ns });
+            } else {
+                self.overflow.1 += &sum;
+            }
+        }
+        if self.named.len() == self.capacity {
+            let idle = |named: &Named| now_ns.saturating_sub(named.ran_at_ns) > RETIRE_AFTER_NS;
+            for (_, named) in self.named.extract_if(|_, named| idle(named)) {
+                self.retired += &named.sum;
+            }
+        }
+    }
+
+    /// Every series with its label, in order, and the overflow series last.
+    pub fn all(&self) -> Vec<(&str, &Sum)> {
+        let mut all: Vec<_> = self.named.iter().map(|(l, n)| (&**l, &n.sum)).collect();
+        all.sort_unstable_by_key(|&(label, _)| label);
+        all.push((self.overflow.0, &self.overflow.1));
+        all
+    }
+
+    pub fn retired(&self) -> &Sum {
+        &self.retired
+    }
+}
+
+/// A name that is inert on a dashboard or a terminal, and of bounded length.
+fn label(name: &Text) -> Cow<'_, str> {
+    let label = text::terminal(name.raw());
+    if label.len() <= MAX_LABEL_BYTES {
+        return label;
+    }
+    format!(
+        "{}...",
+        &label[..label.floor_char_boundary(MAX_LABEL_BYTES)]
+    )
+    .into()
+}

@@ -1,0 +1,136 @@
+//! One client's trace, queued until its socket takes it.
+//!
+//! Collection never waits for the client. While the queue is over its budget, slices are replaced
+//! by marks that read as losses. Checkpoints are kept, so the totals stay exact.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use anyhow::Result;
+use bytes::Bytes;
+use tokio::sync::Notify;
+
+use super::Span;
+use crate::daemon::protocol::Extent;
+use crate::model::Setup;
+use crate::trace::{self, Chunk, Ending};
+
+pub(super) const BUDGET_BYTES: usize = 8 << 20;
+
+pub struct Feed {
+    setup: Rc<Setup>,
+    queue: RefCell<Queue>,
+    filled: Notify,
+}
+
+#[derive(Default)]
+struct Queue {
+    pieces: VecDeque<Bytes>,
+    bytes: usize,
+    /// The marks and checkpoints queued since the client was last within its budget.
+    overrun_bytes: usize,
+    begun: bool,
+    closed: bool,
+    extent: Extent,
+}
+
+impl Queue {
+    fn add(&mut self, piece: Bytes) {
+        self.bytes += piece.len();
+        self.pieces.push_back(piece);
+    }
+
+    fn add_span(&mut self, span: &Span, slices: impl Iterator<Item = Chunk>) {
+        if !std::mem::replace(&mut self.begun, true) {
+            self.add(span.from.chunk.bytes.clone());
+        }
+        slices.for_each(|chunk| self.add(chunk.bytes));
+        self.add(span.to.chunk.bytes.clone());
+        self.extent.duration_ns += span.duration_ns();
+        self.extent.lost += &span.to.lost.since(&span.from.lost);
+    }
+}
+
+impl Feed {
+    pub(super) fn new(setup: Rc<Setup>) -> Result<Self> {
+        let mut queue = Queue::default();
+        queue.add(trace::opening(&setup)?);
+        Ok(Self {
+            setup,
+            queue: RefCell::new(queue),
+            filled: Notify::new(),
+        })
+    }
+
+    /// Queues a span whatever the budget.
+    pub(super) fn push(&self, span: &Span) {
+        let mut queue = self.queue.borrow_mut();
+        queue.add_span(span, span.slices.iter().cloned());
+        queue.extent.slices += count(span);
+        self.filled.notify_one();
+    }
+
+    pub(super) fn offer(&self, span: &Span) -> Result<()> {
+        let mut queue = self.queue.borrow_mut();
+        let before = queue.bytes;
+        if queue.closed {
+            return Ok(());
+        } else if before <= BUDGET_BYTES {
+            queue.overrun_bytes = 0;
+            drop(queue);
+            self.push(span);
+            return Ok(());
+        }
+        queue.add_span(span, span.slices.iter().map(Chunk::dropped));
+        queue.extent.lost.slices += count(span);
+        queue.overrun_bytes += queue.bytes - before;
+        if queue.overrun_bytes > BUDGET_BYTES {
+            drop(queue);
+            self.close(Some(
+                "the daemon ended this recording early, because it was read too slowly",
+            ))?;
+        }
+        Ok(())
+    }
+
+    pub fn close(&self, warning: Option<&str>) -> Result<()> {
+        let mut queue = self.queue.borrow_mut();
+        if !std::mem::replace(&mut queue.closed, true) {
+            let ending = Ending {
+                warnings: warning.map(String::from).into_iter().collect(),
+                ..Ending::default()
+            };
+            queue.add(trace::closing(&self.setup, &ending)?);
+            self.filled.notify_one();
+        }
+        Ok(())
+    }
+
+    /// The next bytes of the trace. `None` after the last.
+    pub async fn next(&self) -> Option<Bytes> {
+        loop {
+            {
+                let mut queue = self.queue.borrow_mut();
+                if let Some(piece) = queue.pieces.pop_front() {
+                    queue.bytes -= piece.len();
+                    return Some(piece);
+                } else if queue.closed {
+                    return None;
+                }
+            }
+            self.filled.notified().await;
+        }
+    }
+
+    pub fn extent(&self) -> Extent {
+        self.queue.borrow().extent
+    }
+}
+
+fn count(span: &Span) -> u64 {
+    span.slices
+        .iter()
+        .map(|chunk| u64::from(chunk.head.records))
+        .sum()
+}

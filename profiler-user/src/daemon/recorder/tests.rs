@@ -1,0 +1,147 @@
+use std::hash::{DefaultHasher, Hasher as _};
+
+use futures_util::FutureExt as _;
+
+use super::feed::BUDGET_BYTES;
+use super::{Feed, MAX_FEEDS, Recorder};
+use crate::model::{Counts, Loss, Owner, Slice, SliceSink, Totals};
+use crate::trace::synthetic::{self, Recording};
+
+const SPAN_NS: u64 = 100_000_000;
+
+/// A recorder, and a made-up kernel that feeds it.
+struct Rig {
+    recorder: Recorder,
+    kernel: Recording,
+    noise: DefaultHasher,
+}
+
+impl Rig {
+    fn new(flight_bytes: Option<u64>) -> Self {
+        let mut rig = Self {
+            recorder: Recorder::new(&synthetic::setup(), flight_bytes).unwrap(),
+            kernel: Recording::new(synthetic::setup()),
+            noise: DefaultHasher::new(),
+        };
+        rig.span(10);
+        rig
+    }
+
+    /// Its slices have counts that do not compress.
+    fn span(&mut self, slices: u64) {
+        let task = synthetic::task(1, "load");
+        for _ in 0..slices {
+            self.noise.write_u8(0);
+            let noise = self.noise.finish();
+            let counts = [noise >> 8, noise.swap_bytes() >> 8];
+            let slice = self.kernel.next(0, SPAN_NS / slices, &counts);
+            self.kernel.count(&slice, Owner::Task(&task));
+            self.recorder.sink().slice(&slice, Owner::Task(&task));
+        }
+        self.recorder
+            .checkpoint(&self.kernel.totals, |_| ())
+            .unwrap();
+    }
+}
+
+#[derive(Default)]
+struct Contents {
+    totals: Totals,
+    slices: u64,
+    counts: Counts,
+    lost: u64,
+}
+
+impl SliceSink for Contents {
+    fn slice(&mut self, slice: &Slice, _: Owner<'_>) {
+        self.slices += 1;
+        self.counts += &slice.counts;
+    }
+
+    fn loss(&mut self, loss: &Loss) {
+        self.lost += loss.slices;
+    }
+}
+
+/// Reads a closed feed, and checks that its slices, its totals and its extent agree.
+fn read(feed: &Feed) -> Contents {
+    let pieces = std::iter::from_fn(|| feed.next().now_or_never().expect("a closed feed"));
+    let trace = synthetic::open(&pieces.collect::<Vec<_>>().concat()).unwrap();
+    let mut contents = Contents::default();
+    trace.replay(&trace.whole(), &mut contents).unwrap();
+    contents.totals = trace.totals(&trace.whole()).unwrap();
+    let (extent, tasks) = (feed.extent(), contents.totals.machine().tasks);
+    assert_eq!(contents.slices + contents.lost, tasks.slices);
+    assert!(contents.lost > 0 || contents.counts == tasks.counts);
+    assert_eq!(
+        (extent.slices, extent.lost.slices),
+        (contents.slices, contents.lost)
+    );
+    assert_eq!(extent.duration_ns, contents.totals.duration_ns());
+    contents
+}
+
+#[test]
+fn the_flight_recorder_keeps_the_latest_slices_within_its_size() {
+    let mut rig = Rig::new(Some(100_000));
+    for _ in 0..200 {
+        rig.span(100);
+        assert!(rig.recorder.held().unwrap().0 <= 100_000);
+    }
+    let (bytes, held_ns) = rig.recorder.held().unwrap();
+    assert!(bytes > 90_000);
+    let all = read(&rig.recorder.dump(None).unwrap()).totals;
+    assert_eq!(
+        (all.end_ns, all.duration_ns()),
+        (rig.kernel.totals.end_ns, held_ns)
+    );
+    for (last_ns, spans) in [
+        (1, 1),
+        (3 * SPAN_NS, 3),
+        (3 * SPAN_NS + 1, 4),
+        (u64::MAX, held_ns / SPAN_NS),
+    ] {
+        assert_eq!(
+            read(&rig.recorder.dump(Some(last_ns)).unwrap()).slices,
+            spans * 100
+        );
+    }
+}
+
+#[test]
+fn recordings_hold_exactly_their_own_time() {
+    let mut rig = Rig::new(None);
+    let first = rig.recorder.record().unwrap();
+    rig.span(1);
+    let second = rig.recorder.record().unwrap();
+    rig.span(10);
+    first.close(None).unwrap();
+    rig.span(100);
+    second.close(None).unwrap();
+    assert_eq!((read(&first).slices, read(&second).slices), (11, 110));
+    drop((first, second));
+    assert!(!rig.recorder.is_feeding());
+}
+
+#[test]
+fn a_client_that_falls_behind_gets_marked_losses_and_exact_totals() {
+    let mut rig = Rig::new(None);
+    let stalled = rig.recorder.record().unwrap();
+    let spans = BUDGET_BYTES as u64 / (14 * 50_000) + 3;
+    (0..spans).for_each(|_| rig.span(50_000));
+    stalled.close(None).unwrap();
+    let contents = read(&stalled);
+    assert!(contents.lost > 0 && contents.slices > 0);
+    assert_eq!(contents.totals.machine().tasks.slices, spans * 50_000);
+}
+
+#[test]
+fn feeds_are_bounded() {
+    let mut rig = Rig::new(None);
+    let mut feeds: Vec<_> = (0..MAX_FEEDS)
+        .map(|_| rig.recorder.record().unwrap())
+        .collect();
+    assert!(rig.recorder.record().is_err());
+    feeds.pop();
+    assert!(rig.recorder.record().is_ok());
+}

@@ -1,0 +1,127 @@
+//! The daemon's life: claim, start, serve, and end on a signal.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result};
+use sd_notify::NotifyState;
+use tokio::net::{TcpListener, UnixListener};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::{sleep, sleep_until};
+
+use super::hub::Hub;
+use super::metrics::Metrics;
+use super::socket::Claim;
+use super::turns::Turns;
+use super::{http, say, session, sys};
+use crate::collector::Collector;
+use crate::model::Setup;
+use crate::view::text;
+
+/// How long recording clients get to take the ends of their traces.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub struct Config {
+    pub socket: PathBuf,
+    pub group: Option<u32>,
+    pub metrics: Option<SocketAddr>,
+    pub max_series: usize,
+    pub flight_bytes: Option<u64>,
+}
+
+/// Serves until SIGTERM or SIGINT. `open` is called only once the socket and the port are ours,
+/// so that a second daemon never competes for the first one's counters.
+pub fn run(config: &Config, open: impl FnOnce() -> Result<Collector>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    LocalSet::new().block_on(&runtime, serve(config, open))
+}
+
+async fn serve(config: &Config, open: impl FnOnce() -> Result<Collector>) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut claim = Claim::take(&config.socket)?;
+    let port = match config.metrics {
+        Some(address) => Some(TcpListener::bind(address).await.with_context(|| {
+            format!("cannot serve metrics on {address} (choose another with --metrics)")
+        })?),
+        None => None,
+    };
+
+    let collector = open()?;
+    let wake = sys::awaitable(collector.wake_fd())?;
+    let metrics = port.is_some().then(|| Metrics::new(config.max_series));
+    let turns = Rc::new(Turns::new(Hub::start(
+        collector,
+        metrics,
+        config.flight_bytes,
+    )?));
+
+    let listener = UnixListener::from_std(claim.listen(config.group)?)?;
+    let accepting = spawn_local(session::serve(listener, turns.clone()));
+    if let Some(port) = port {
+        announce_metrics(port.local_addr()?);
+        spawn_local(http::serve(port, turns.clone()));
+    }
+    announce(config, turns.hub().setup());
+
+    loop {
+        let due = turns.hub().due();
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            ready = wake.readable() => ready?.clear_ready(),
+            () = sleep_until(due.into()) => {}
+        }
+        turns.hub().tick()?;
+        // Under a storm the collector is always due, and the clients need their time too.
+        tokio::task::yield_now().await;
+    }
+
+    notify(&[NotifyState::Stopping]);
+    accepting.abort();
+    turns.hub().end_all_recordings()?;
+    let deadline = Instant::now() + FAREWELL;
+    while turns.hub().is_feeding() && Instant::now() < deadline {
+        sleep(Duration::from_millis(10)).await;
+    }
+    Ok(())
+}
+
+fn announce_metrics(address: SocketAddr) {
+    say(format_args!("metrics at http://{address}/metrics"));
+    if !address.ip().is_loopback() {
+        say("warning: whoever can reach that port can read the counts of each process");
+    }
+}
+
+fn announce(config: &Config, setup: &Setup) {
+    for warning in &setup.warnings {
+        say(format_args!("warning: {}", text::terminal(warning)));
+    }
+    let events: Vec<_> = setup
+        .events
+        .iter()
+        .map(|event| text::terminal(&event.name))
+        .collect();
+    let status = format!(
+        "counting {}, listening on {:?}",
+        events.join(","),
+        config.socket
+    );
+    say(&status);
+    notify(&[NotifyState::Ready, NotifyState::Status(&status)]);
+}
+
+/// Does nothing unless a service manager started us.
+fn notify(state: &[NotifyState<'_>]) {
+    if let Err(error) = sd_notify::notify(false, state) {
+        say(format_args!(
+            "warning: cannot notify the service manager: {error}"
+        ));
+    }
+}

@@ -1,0 +1,225 @@
+//! The daemon's side of the socket: one task a connection, from the greeting to the last reply.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use futures_util::StreamExt as _;
+use tokio::io::AsyncWriteExt as _;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::timeout;
+use tokio_util::codec::{FramedRead, LinesCodec};
+
+use super::backlog::Backlog;
+use super::protocol::{self, MAX_REQUEST_BYTES, Reply, Request};
+use super::recorder::Feed;
+use super::say;
+use super::seats::{self, Seat, Seats};
+use super::turns::Turns;
+
+const MAX_CONNECTIONS: usize = 64;
+/// A client that takes no byte for this long is dropped, with the memory that it keeps alive.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+const WRITE_BYTES: usize = 64 << 10;
+
+pub async fn serve(listener: UnixListener, turns: Rc<Turns>) {
+    let mut seats = Seats::new(MAX_CONNECTIONS);
+    loop {
+        let Some((stream, _)) = seats::accepted(listener.accept()).await else {
+            continue;
+        };
+        if seats.make_room() {
+            seats.spawn(|seat| Session::new(stream, seat, turns.clone()).run());
+        } else {
+            turn_away(&stream);
+        }
+    }
+}
+
+fn turn_away(stream: &UnixStream) {
+    let why = format!("it is serving {MAX_CONNECTIONS} clients already: end one, and try again");
+    let mut line = Vec::new();
+    if protocol::encode(&mut line, &Reply::Error(why)).is_ok() {
+        // A new socket has room for a line.
+        let _ = rustix::io::write(stream, &line);
+    }
+}
+
+struct Session {
+    requests: FramedRead<OwnedReadHalf, LinesCodec>,
+    replies: Replies,
+    peer: String,
+    turns: Rc<Turns>,
+    backlog: Option<Rc<RefCell<Backlog>>>,
+}
+
+impl Session {
+    fn new(stream: UnixStream, seat: Seat, turns: Rc<Turns>) -> Self {
+        let peer = stream.peer_cred();
+        let (input, socket) = stream.into_split();
+        Self {
+            requests: FramedRead::new(input, LinesCodec::new_with_max_length(MAX_REQUEST_BYTES)),
+            replies: Replies {
+                socket,
+                pending: Vec::new(),
+                seat,
+                asked: false,
+                broken: false,
+            },
+            peer: peer.map_or("an unknown user".into(), |peer| {
+                format!("uid {}", peer.uid())
+            }),
+            turns,
+            backlog: None,
+        }
+    }
+
+    async fn run(mut self) {
+        if let Err(error) = self.converse().await {
+            log::info!("a connection of {} ended: {error:#}", self.peer);
+            if !self.replies.broken {
+                let _ = self.replies.send(&Reply::Error(format!("{error:#}"))).await;
+            }
+        }
+    }
+
+    async fn converse(&mut self) -> Result<()> {
+        self.replies.queue(&Reply::Hello {
+            protocol: protocol::VERSION,
+            version: env!("CARGO_PKG_VERSION").into(),
+        })?;
+        self.replies
+            .queue(&Reply::Setup(Cow::Borrowed(self.turns.hub().setup())))?;
+        self.replies.flush().await?;
+        while let Some(line) = self.requests.next().await {
+            let request = line.ok().and_then(|line| serde_json::from_str(&line).ok());
+            let request = request.with_context(|| {
+                let version = env!("CARGO_PKG_VERSION");
+                format!(
+                    "it does not understand the request: use cacheslice {version} as the client"
+                )
+            })?;
+            self.replies.asked = true;
+            self.replies.seat.note_progress();
+            match request {
+                Request::Watch => self.watch().await?,
+                Request::Next => self.next_interval().await?,
+                Request::Pause => self.set_paused(true).await?,
+                Request::Resume => self.set_paused(false).await?,
+                Request::Dump { last_ns } => {
+                    let feed = self.turns.take(|hub| hub.dump(last_ns)).await?;
+                    return self.replies.send_trace(&feed).await;
+                }
+                Request::Record => return self.record().await,
+            }
+        }
+        Ok(())
+    }
+
+    async fn watch(&mut self) -> Result<()> {
+        ensure!(
+            self.backlog.is_none(),
+            "this connection is watching already"
+        );
+        self.backlog = Some(self.turns.after_reading(|hub| hub.watch()).await?);
+        self.replies.send(&Reply::Ok { changed: true }).await
+    }
+
+    async fn next_interval(&mut self) -> Result<()> {
+        let backlog = self
+            .backlog
+            .as_ref()
+            .context("send \"watch\" before \"next\"")?;
+        let interval = self
+            .turns
+            .after_reading(|_| backlog.borrow_mut().take())
+            .await?;
+        for reply in protocol::split(&interval) {
+            self.replies.queue(&reply)?;
+            if self.replies.pending.len() >= WRITE_BYTES {
+                self.replies.flush().await?;
+            }
+        }
+        self.replies.flush().await
+    }
+
+    async fn set_paused(&mut self, paused: bool) -> Result<()> {
+        let changed = self.turns.take(|hub| hub.set_paused(paused)).await?;
+        if changed {
+            let done = if paused { "paused" } else { "resumed" };
+            say(format_args!("{done} by {}", self.peer));
+        }
+        self.replies.send(&Reply::Ok { changed }).await
+    }
+
+    async fn record(&mut self) -> Result<()> {
+        let feed = self.turns.take(|hub| hub.record()).await?;
+        let stop = async {
+            self.requests.next().await;
+            self.turns.take(|hub| hub.end_recording(&feed)).await?;
+            std::future::pending::<Result<()>>().await
+        };
+        let result = tokio::select! {
+            sent = self.replies.send_trace(&feed) => return sent,
+            failed = stop => failed,
+        };
+        // A write was cut short, so an error line would land amid the trace's bytes.
+        self.replies.broken = true;
+        result
+    }
+}
+
+struct Replies {
+    socket: OwnedWriteHalf,
+    pending: Vec<u8>,
+    seat: Seat,
+    /// Whether a request has come. Taking the greeting is not progress.
+    asked: bool,
+    broken: bool,
+}
+
+impl Replies {
+    fn queue(&mut self, reply: &Reply<'_>) -> Result<()> {
+        Ok(protocol::encode(&mut self.pending, reply)?)
+    }
+
+    async fn send(&mut self, reply: &Reply<'_>) -> Result<()> {
+        self.queue(reply)?;
+        self.flush().await
+    }
+
+    async fn send_trace(&mut self, feed: &Feed) -> Result<()> {
+        self.send(&Reply::Ok { changed: true }).await?;
+        while let Some(piece) = feed.next().await {
+            for part in piece.chunks(WRITE_BYTES) {
+                self.queue(&Reply::Bytes(part.len()))?;
+                self.pending.extend_from_slice(part);
+                self.flush().await?;
+            }
+        }
+        self.send(&Reply::End(feed.extent())).await
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        let mut rest = &self.pending[..];
+        self.broken = true;
+        while !rest.is_empty() {
+            let written = timeout(STALL_TIMEOUT, self.socket.write(rest)).await;
+            match written.map_err(|_| anyhow!("the client stopped reading"))?? {
+                0 => bail!("the client hung up"),
+                written => rest = &rest[written..],
+            }
+            if self.asked {
+                self.seat.note_progress();
+            }
+        }
+        self.broken = false;
+        self.pending.clear();
+        // A fast reader never blocks us, and must not keep the collector waiting either.
+        tokio::task::yield_now().await;
+        Ok(())
+    }
+}

@@ -1,0 +1,221 @@
+//! Owning the socket's path, and deciding who may connect.
+//!
+//! A lock file beside the socket says that a daemon is alive, since the kernel releases the lock
+//! however the daemon ends. The socket listens only once its owner and mode are final.
+
+use std::fs::{self, DirBuilder, File, Metadata, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt as _, FileTypeExt as _, MetadataExt as _, lchown};
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, bail};
+use rustix::fs::{Mode, OFlags};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+use super::client::dial;
+use crate::model::WrongCall;
+
+/// The sole right to a socket path. Dropping it removes the files that it made.
+pub struct Claim {
+    path: PathBuf,
+    address: SocketAddrUnix,
+    bound: Option<Metadata>,
+    _lock: Lock,
+}
+
+impl Claim {
+    /// Refuses if another daemon has the path. Removes a socket that nobody listens on.
+    pub fn take(path: &Path) -> Result<Self> {
+        let address = SocketAddrUnix::new(path).ok();
+        let Some(address) = address.filter(|_| path.file_name().is_some()) else {
+            bail!(WrongCall(format!(
+                "--socket {path:?} cannot name a socket: give a file's path of at most 107 bytes"
+            )));
+        };
+        let remedy = "run as root, or give --socket a path that you may write";
+        if let Some(folder) = path.parent() {
+            with_plain_umask(|| DirBuilder::new().recursive(true).mode(0o755).create(folder))
+                .with_context(|| format!("cannot create {folder:?} ({remedy})"))?;
+        }
+        let lock = Lock::take(path).with_context(|| format!("cannot lock {path:?} ({remedy})"))?;
+        let Some(lock) = lock else {
+            bail!(
+                "a daemon is already running on {path:?}: use it, stop it, or give another --socket"
+            );
+        };
+        remove_stale(path)?;
+        Ok(Self {
+            path: path.to_owned(),
+            address,
+            bound: None,
+            _lock: lock,
+        })
+    }
+
+    /// Opens the socket to the daemon's own user and to `group`.
+    pub fn listen(&mut self, group: Option<u32>) -> Result<UnixListener> {
+        let path = &self.path;
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let socket =
+            rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+        // bind gives the file the socket's mode. A later chmod could be led astray by a symlink.
+        let mode = if group.is_some() { 0o660 } else { 0o600 };
+        rustix::fs::fchmod(&socket, Mode::from_raw_mode(mode))?;
+        with_plain_umask(|| rustix::net::bind(&socket, &self.address))
+            .with_context(|| format!("cannot create the socket {path:?}"))?;
+        self.bound = Some(fs::symlink_metadata(path)?);
+        if let Some(gid) = group {
+            lchown(path, None, group).with_context(|| {
+                format!(
+                    "cannot give {path:?} to group {gid} (run as root, or as one of its members)"
+                )
+            })?;
+        }
+        rustix::net::listen(&socket, 128)?;
+        Ok(socket.into())
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if self
+            .bound
+            .as_ref()
+            .is_some_and(|ours| names(&self.path, ours))
+        {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+struct Lock {
+    path: PathBuf,
+    file: File,
+}
+
+impl Lock {
+    /// `None` if another process holds it.
+    fn take(socket: &Path) -> io::Result<Option<Self>> {
+        let path = socket.with_added_extension("lock");
+        let flags = OFlags::CREATE | OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        loop {
+            let file = File::from(rustix::fs::open(&path, flags, Mode::from_raw_mode(0o600))?);
+            match file.try_lock() {
+                Ok(()) if names(&path, &file.metadata()?) => return Ok(Some(Self { path, file })),
+                // Its last holder removed it between our open and our lock.
+                Ok(()) => {}
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // A file with content is someone's data that happens to have this name.
+        let ours = |file: Metadata| file.is_file() && file.len() == 0 && names(&self.path, &file);
+        if self.file.metadata().is_ok_and(ours) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+fn names(path: &Path, file: &Metadata) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|now| (now.dev(), now.ino()) == (file.dev(), file.ino()))
+}
+
+fn remove_stale(path: &Path) -> Result<()> {
+    match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        Ok(file) if !file.file_type().is_socket() => {
+            bail!("{path:?} exists and is not a socket: move it, or give another --socket")
+        }
+        _ => {}
+    }
+    match dial(path) {
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => fs::remove_file(path)
+            .with_context(|| format!("cannot remove the stale socket {path:?}")),
+        Ok(_) => bail!("another program listens on {path:?}: give another --socket"),
+        Err(error) => bail!("{path:?} may be in use ({error}): give another --socket"),
+    }
+}
+
+/// Keeps a strict umask from locking the group out.
+fn with_plain_umask<T>(create: impl FnOnce() -> T) -> T {
+    let old = rustix::process::umask(Mode::WOTH);
+    let result = create();
+    rustix::process::umask(old);
+    result
+}
+
+/// Resolves a number, or a name from /etc/group. A static binary cannot ask the name service.
+pub fn group_id(group: &str) -> Result<u32, String> {
+    find_group(&fs::read_to_string("/etc/group").unwrap_or_default(), group).ok_or_else(|| {
+        "no such group in /etc/group: create it with `groupadd --system`, or give its number".into()
+    })
+}
+
+fn find_group(groups: &str, group: &str) -> Option<u32> {
+    let named = groups.lines().find_map(|line| {
+        let mut fields = line.split(':');
+        (fields.next() == Some(group)).then(|| fields.nth(1))?
+    });
+    // To chown, the largest number means "leave it".
+    named
+        .unwrap_or(group)
+        .parse()
+        .ok()
+        .filter(|&gid| gid != u32::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+    use std::os::unix::net::{UnixListener, UnixStream};
+    use std::path::Path;
+
+    use super::{Claim, find_group};
+
+    fn refusal(path: &Path) -> String {
+        format!("{:#}", Claim::take(path).err().expect("a refusal"))
+    }
+
+    #[test]
+    fn a_path_has_one_owner_and_is_left_clean() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("s");
+        let mut claim = Claim::take(&path).unwrap();
+        assert!(refusal(&path).contains("already running"));
+        let _listener = claim.listen(None).unwrap();
+        assert!(refusal(&path).contains("already running"));
+        UnixStream::connect(&path).unwrap();
+        drop(claim);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn what_belongs_to_others_is_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let [file, link, live] = ["file", "link", "live"].map(|name| folder.path().join(name));
+        fs::write(&file, "data").unwrap();
+        fs::write(folder.path().join("file.lock"), "more").unwrap();
+        symlink(&live, &link).unwrap();
+        let _other = UnixListener::bind(&live).unwrap();
+        assert!(refusal(&file).contains("not a socket"));
+        assert!(refusal(&link).contains("not a socket"));
+        assert!(refusal(&live).contains("another program"));
+        assert!(refusal(&folder.path().join("x".repeat(200))).contains("107 bytes"));
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 4);
+        assert_eq!(fs::read(&file).unwrap(), b"data");
+    }
+
+    #[test]
+    fn groups_resolve_by_name_then_by_number() {
+        let groups = "root:x:0:\nperf:x:998:ann,bob\n7:x:12:\n";
+        let found = ["perf", "7", "44", "per", "", "4294967295"].map(|g| find_group(groups, g));
+        assert_eq!(found, [Some(998), Some(12), Some(44), None, None, None]);
+    }
+}
