@@ -1,0 +1,167 @@
+//! Intervals over the socket, with well and badly behaved clients.
+
+use std::io::{Read, Write};
+
+use anyhow::Result;
+use cacheslice_tests::{Run, Test, eventually, workload};
+
+use super::rig::{Peer, Place, steps};
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::bpf(
+            "eager_and_slow_clients_get_each_count_once",
+            each_count_once,
+        ),
+        Test::bpf("thousands_of_threads_each_have_a_row", many_threads),
+        Test::bpf("garbage_and_stalls_harm_no_other_client", bad_clients),
+        Test::bpf("connections_are_bounded_and_cannot_be_hogged", bounded),
+        Test::bpf("a_pause_is_a_marked_gap", pause).also_in_guests(),
+    ]
+}
+
+fn each_count_once() -> Result<()> {
+    let place = Place::new()?;
+    let _daemon = place.daemon("")?;
+    steps("name=load marks=77")?;
+    let mut eager = Peer::watching(&place.socket())?;
+    let mut slow = Peer::watching(&place.socket())?;
+    let load = workload("steps name=load children=200 marks=1001 sleep=2").start()?;
+    let mut intervals = Vec::new();
+    while !load.has_exited() {
+        intervals.push(eager.interval()?);
+    }
+    intervals.push(eager.interval()?);
+    load.finish()?.expect_status(0)?;
+
+    assert!(intervals.len() > 2);
+    for pair in intervals.windows(2) {
+        assert_eq!(pair[0].rest["end_ns"], pair[1].rest["start_ns"]);
+    }
+    for intervals in [intervals, vec![slow.interval()?]] {
+        let rows: u64 = intervals.iter().map(|part| part.count_of("load")).sum();
+        let totals: u64 = intervals.iter().map(|part| part.total("/raw/0")).sum();
+        assert_eq!((rows, totals), (200_200, 200_200));
+    }
+    Ok(())
+}
+
+fn many_threads() -> Result<()> {
+    let place = Place::new()?;
+    let _daemon = place.daemon("")?;
+    let mut watcher = Peer::watching(&place.socket())?;
+    steps("name=crowd times=50 threads=100 marks=3")?;
+    let interval = watcher.interval()?;
+    let workers = interval
+        .rows_of("crowd")
+        .filter(|row| row["usage"]["counts"][0] == 3);
+    assert_eq!(
+        (workers.count(), interval.count_of("crowd")),
+        (5000, 15_000)
+    );
+    Ok(())
+}
+
+fn bad_clients() -> Result<()> {
+    let place = Place::new()?;
+    let socket = place.socket();
+    let daemon = place.daemon("--flight-recorder 1M")?;
+    let mut good = Peer::watching(&socket)?;
+
+    // Asks for far more than its socket holds, and reads none of it.
+    let mut stalled = Peer::watching(&socket)?;
+    stalled.send(&["\"next\""; 2000].join("\n"))?;
+    let _deaf = Peer::granted(&socket, r#""record""#)?;
+    let mut halting = Peer::greeted(&socket)?;
+    halting.0.get_mut().write_all(b"\"wat")?;
+    for request in [r#""record""#, r#"{"dump":{}}"#, r#""watch""#] {
+        Peer::open(&socket)?.send(request)?;
+    }
+    let endless = vec![b'['; 100_000];
+    let garbage: [&[u8]; 6] = [
+        b"\n",
+        b"GET / HTTP/1.0\r\n\r\n",
+        b"\xff\xfe\0\n",
+        b"\"next\"\n",
+        b"{\"dump\":{\"last_ns\":-1}}\n",
+        &endless,
+    ];
+    for bytes in garbage {
+        let mut peer = Peer::greeted(&socket)?;
+        // The daemon may hang up before it has had it all.
+        let _ = peer.0.get_mut().write_all(bytes);
+        assert!(peer.read()?["error"].is_string());
+        assert!(!matches!(peer.0.read(&mut [0]), Ok(1)));
+    }
+
+    steps("name=load children=100 marks=1000 sleep=10")?;
+    assert_eq!(good.interval()?.count_of("load"), 100_000);
+    daemon.interrupt().map(drop)
+}
+
+fn bounded() -> Result<()> {
+    let place = Place::new()?;
+    let socket = place.socket();
+    let daemon = place.daemon("")?;
+    let descriptors =
+        || std::fs::read_dir(format!("/proc/{}/fd", daemon.pid())).map(Iterator::count);
+    let at_rest = descriptors()?;
+    let mut steady = Peer::watching(&socket)?;
+
+    let silent: Vec<_> = (0..200)
+        .map(|_| Peer::greeted(&socket))
+        .collect::<Result<_>>()?;
+    place.command("resume").succeed()?;
+    assert!(descriptors()? <= at_rest + 64);
+    drop(silent);
+
+    let _idle: Vec<_> = (1..64)
+        .map(|_| Peer::watching(&socket))
+        .collect::<Result<_>>()?;
+    let refused = place.command("resume").run()?.expect_status(1)?;
+    assert!(refused.stderr.contains("64 clients"), "{refused}");
+    eventually("an idle client to lose its seat", || {
+        steady.interval().expect("an active client keeps its seat");
+        Peer::greeted(&socket).ok()
+    })?;
+    steady.interval().map(drop)
+}
+
+fn pause() -> Result<()> {
+    let place = Place::new()?;
+    let mut daemon = place.daemon("")?;
+    let mut watcher = Peer::watching(&place.socket())?;
+    steps("name=load marks=100")?;
+    place.command("pause").succeed()?;
+    daemon.stderr_line("paused by uid 0")?;
+    assert!(
+        place
+            .command("pause")
+            .succeed()?
+            .stderr
+            .contains("already paused")
+    );
+    assert_eq!(watcher.interval()?.count_of("load"), 100);
+
+    steps("name=load marks=20 sleep=100")?;
+    let gap = watcher.interval()?;
+    assert_eq!((gap.count_of("load"), gap.total("/measured_ns")), (0, 0));
+    assert!(gap.total("/paused_ns") >= 100_000_000);
+
+    place.command("resume").succeed()?;
+    assert!(
+        place
+            .command("resume")
+            .succeed()?
+            .stderr
+            .contains("not paused")
+    );
+    watcher.interval()?;
+    steps("name=load marks=3")?;
+    let after = watcher.interval()?;
+    assert_eq!(
+        (after.count_of("load"), after.total("/unmeasured_ns")),
+        (3, 0)
+    );
+    Ok(())
+}

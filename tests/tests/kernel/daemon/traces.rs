@@ -1,0 +1,180 @@
+//! `dump` and `record --socket`.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result};
+use cacheslice_tests::{MARK, Output, Run, Summary, Test, cacheslice, count, eventually};
+
+use super::rig::{Peer, Place, steps};
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::bpf("a_dump_is_an_exact_trace_of_the_past", dump).also_in_guests(),
+        Test::bpf("a_full_flight_recorder_says_how_far_back_it_reaches", full),
+        Test::bpf(
+            "a_dump_needs_a_flight_recorder_and_displaces_nothing_without",
+            no_recorder,
+        ),
+        Test::bpf(
+            "recording_borrows_the_daemons_counters_for_its_own_time",
+            record,
+        ),
+        Test::bpf("a_recording_is_completed_when_the_daemon_ends", daemon_ends),
+        Test::bpf("a_pause_shows_in_a_dump", paused),
+    ]
+}
+
+fn report(place: &Place, name: &str) -> Result<Summary> {
+    let mut report = cacheslice("report --format json");
+    Ok(report.arg(place.path(name)).succeed()?.summary())
+}
+
+fn marks_of(summary: &Summary, name: &str) -> u64 {
+    let rows = summary.rows_where("comm", name);
+    rows.iter().map(|row| count(row, "counts", MARK)).sum()
+}
+
+#[track_caller]
+fn assert_says_its_length(dump: &Output, summary: &Summary) {
+    let seconds = summary.number("duration_ns") as f64 / 1e9;
+    assert!(
+        dump.stderr.contains(&format!(" {seconds:.2} seconds")),
+        "{seconds} in {dump}"
+    );
+}
+
+fn dump() -> Result<()> {
+    let place = Place::new()?;
+    let _daemon = place.daemon("-e cpu-clock --flight-recorder 16M")?;
+    let mut watcher = Peer::watching(&place.socket())?;
+    steps("name=early children=20 marks=1000 end sleep=1000")?;
+    let output = place.command("dump -o trace").succeed()?;
+    let all = report(&place, "trace")?;
+    all.assert_complete();
+    assert_eq!(marks_of(&all, "early"), 20_000);
+    assert_eq!(
+        all.sum_of_rows("cpu-clock"),
+        all.count("totals/tasks", "cpu-clock")
+    );
+    assert_says_its_length(&output, &all);
+    assert_eq!(fs::metadata(place.path("trace"))?.mode() & 0o777, 0o600);
+
+    place.command("dump -o trace --last 300ms").succeed()?;
+    let last = report(&place, "trace")?;
+    assert!(last.number("duration_ns") >= 300_000_000);
+    assert_eq!(marks_of(&last, "early"), 0);
+    assert_eq!(marks_of(&report(&place, "trace.old")?, "early"), 20_000);
+    let meanwhile = watcher.interval()?;
+    assert_eq!(
+        (
+            meanwhile.count_of("early"),
+            meanwhile.total("/unmeasured_ns")
+        ),
+        (20_000, 0)
+    );
+    Ok(())
+}
+
+fn full() -> Result<()> {
+    let place = Place::new()?;
+    let _daemon = place.daemon("-e cpu-clock --flight-recorder 64K")?;
+    steps("name=early marks=5")?;
+    steps("times=40 switches=500 sleep=25")?;
+    let output = place.command("dump -o trace --last 1h").succeed()?;
+    let summary = report(&place, "trace")?;
+    summary.assert_conserved();
+    assert_eq!(summary.count("totals/raw", MARK), 0);
+    assert_says_its_length(&output, &summary);
+    assert!(output.stderr.contains("less than --last"), "{output}");
+    Ok(())
+}
+
+fn no_recorder() -> Result<()> {
+    let place = Place::new()?;
+    let _daemon = place.daemon("")?;
+    fs::write(place.path("trace"), "precious")?;
+    let output = place.command("dump -o trace").run()?.expect_status(1)?;
+    assert!(output.stderr.contains("--flight-recorder"), "{output}");
+    assert_eq!(fs::read_to_string(place.path("trace"))?, "precious");
+    Ok(())
+}
+
+/// What the descriptors of a process are, sockets aside.
+fn descriptors(pid: u32) -> Result<Vec<String>> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fd"))?;
+    let links = entries.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    let links = links.map(|link| link.display().to_string());
+    Ok(links.filter(|link| !link.starts_with("socket:")).collect())
+}
+
+fn record() -> Result<()> {
+    for option in ["", "--flight-recorder 1M"] {
+        let place = Place::new()?;
+        let daemon = place.daemon(option)?;
+        let at_rest = descriptors(daemon.pid())?.len();
+        for round in 1..=2 {
+            steps("name=load marks=9")?;
+            let mut command = place.command("record -o trace");
+            let load = format!("steps name=load ready wait children=10 marks={round}00");
+            let mut recorder = command.workload(&load).start()?;
+            recorder.ready()?;
+            let held = descriptors(recorder.pid())?.join(" ");
+            assert!(
+                !held.contains("perf_event") && !held.contains("bpf-"),
+                "{held}"
+            );
+            recorder.finish()?.expect_status(0)?;
+            let summary = report(&place, "trace")?;
+            summary.assert_complete();
+            assert_eq!(marks_of(&summary, "load"), round * 1000);
+            assert_eq!(summary.count("totals/raw", MARK), round * 1000);
+            eventually("the daemon to free what the recording needed", || {
+                descriptors(daemon.pid())
+                    .ok()
+                    .filter(|now| now.len() <= at_rest)
+            })?;
+        }
+    }
+    Ok(())
+}
+
+fn daemon_ends() -> Result<()> {
+    let place = Place::new()?;
+    let daemon = place.daemon("")?;
+    let recorder = place.command("record -o trace").start()?;
+    eventually("the recording to begin", || {
+        place.path("trace").exists().then_some(())
+    })?;
+    steps("name=load marks=1000")?;
+    daemon.interrupt()?;
+    let output = recorder.finish()?;
+    let summary = report(&place, "trace").with_context(|| output.to_string())?;
+    summary.assert_complete();
+    assert_eq!(marks_of(&summary, "load"), 1000);
+    assert!(summary.warns_of("daemon was stopped"), "{summary}");
+    Ok(())
+}
+
+fn paused() -> Result<()> {
+    let place = Place::new()?;
+    let _daemon = place.daemon("--flight-recorder 4M")?;
+    steps("name=before marks=100")?;
+    place.command("pause").succeed()?;
+    steps("name=during marks=20 sleep=200")?;
+    place.command("resume").succeed()?;
+    steps("name=after marks=3")?;
+    place.command("dump -o trace").succeed()?;
+    let summary = report(&place, "trace")?;
+    summary.assert_conserved();
+    assert_eq!(
+        (marks_of(&summary, "before"), marks_of(&summary, "after")),
+        (100, 3)
+    );
+    assert!(
+        summary.row("comm", "during")["counts"][MARK].is_null(),
+        "{summary}"
+    );
+    assert!(summary.warns_of("pause"), "{summary}");
+    Ok(())
+}
