@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 
 use super::decode::{BASIC_FIELDS, field};
 use super::mechanism::{Kind, Mechanism};
-use super::rate::{Bounds, Wish, kernel_limit};
+use super::rate::{Bounds, Wish, kernel_limit, unthrottled_clock_period};
 use super::{Rate, SampledEvent, Sampling};
 use crate::events::{self, Event};
 use crate::host::{Host, Problem};
@@ -205,7 +205,7 @@ impl Plan {
         let is_clock = mechanism.kind == Kind::Clock;
         if let (true, Rate::Period(period), Some((6, 16 | 17))) =
             (is_clock, rate, host.kernel_version())
-            && period.saturating_mul(wish.limit_hz) < 2_000_000_000
+            && period < unthrottled_clock_period(wish.limit_hz)
         {
             return Err(anyhow!(Problem::new(
                 format!(
@@ -213,7 +213,7 @@ impl Plan {
                 ),
                 format!(
                     "Use --period {} or more",
-                    2_000_000_000u64.div_ceil(wish.limit_hz.max(1))
+                    unthrottled_clock_period(wish.limit_hz)
                 ),
             )));
         }

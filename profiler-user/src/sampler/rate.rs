@@ -124,6 +124,11 @@ impl Wish {
     }
 }
 
+/// The period that keeps a clock at half the kernel's limit.
+pub fn unthrottled_clock_period(limit_hz: u64) -> u64 {
+    2 * SECOND_NS / limit_hz.max(1)
+}
+
 /// The kernel's current limit on samples a second. It lowers this by itself.
 pub fn kernel_limit() -> u64 {
     let text = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");

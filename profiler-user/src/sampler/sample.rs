@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{DataSource, Shortfall};
-use crate::model::{Encoding, Setup, Task};
+use crate::model::{Encoding, ProcessId, Setup, Task};
 use crate::symbols::Location;
 
 /// What a recording samples, and how. Fixed when it starts.
@@ -101,6 +101,18 @@ pub struct Sample {
     pub data_source: Option<DataSource>,
     /// In core cycles.
     pub latency: Option<u64>,
+}
+
+impl Sample {
+    pub fn is_idle(&self) -> bool {
+        self.pid == Some(0)
+    }
+
+    /// 0 when the CPU was idle, as in exported slices.
+    pub fn process_id(&self) -> Option<ProcessId> {
+        let idle = self.is_idle().then_some(ProcessId(0));
+        self.task.as_ref().map(|task| task.process_id).or(idle)
+    }
 }
 
 /// Samples in time order, and what went missing around them. Batches follow each other in time.

@@ -6,6 +6,7 @@ use perf_event_open_sys::bindings as abi;
 
 use super::decode::{self, Mode, RawSample, Record};
 use super::mechanism::{Kind, Mechanism};
+use super::rate::{kernel_limit, unthrottled_clock_period};
 use super::ring::Ring;
 use super::shortfall::Gauge;
 use crate::model::Scope;
@@ -27,6 +28,8 @@ pub struct Tap {
     counted_lost: u64,
     /// The ring filled up, and the kernel has yet to say how much that cost.
     owes_loss: bool,
+    /// The last sample found the CPU idle.
+    is_idle: bool,
 }
 
 impl Tap {
@@ -42,6 +45,7 @@ impl Tap {
             announced_lost: 0,
             counted_lost: 0,
             owes_loss: false,
+            is_idle: false,
         }
     }
 
@@ -106,6 +110,7 @@ impl Tap {
             self.owes_loss = false;
             match decode::decode(bytes, mechanism.attr.sample_type) {
                 Some(Record::Sample(mut sample)) => {
+                    self.is_idle = sample.tid == 0;
                     gauge.sampled(*sample.period.get_or_insert(mechanism.attr.sample_period));
                     if is_wanted(mechanism, &sample) && !accept(sample) {
                         gauge.refused();
@@ -116,6 +121,9 @@ impl Tap {
                     count_lost(&mut self.counted_lost, self.announced_lost, gauge);
                 }
                 Some(Record::LostInHardware(lost)) => gauge.shortfall.lost += lost,
+                // The limit is per tick, so any clock trips it on a CPU whose tick has stopped.
+                // That costs only samples of idle, and no period avoids it.
+                Some(Record::Throttle { .. }) if self.is_idle && is_slow_clock(mechanism) => {}
                 Some(Record::Throttle { time_ns }) => gauge.throttled(time_ns),
                 Some(Record::Unthrottle { time_ns }) => gauge.resumed(time_ns),
                 Some(Record::Change { .. }) | None => {}
@@ -123,6 +131,11 @@ impl Tap {
         });
         self.owes_loss |= was_full;
     }
+}
+
+fn is_slow_clock(mechanism: &Mechanism) -> bool {
+    mechanism.kind == Kind::Clock
+        && mechanism.attr.sample_period >= unthrottled_clock_period(kernel_limit())
 }
 
 /// The ring and `read` both tell of the same drops, and either may be first.

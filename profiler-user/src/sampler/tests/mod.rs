@@ -1,0 +1,3 @@
+mod records;
+mod setup;
+mod ties;
