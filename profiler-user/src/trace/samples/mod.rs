@@ -1,0 +1,130 @@
+//! Samples in a trace.
+//!
+//! One `SAMPLING` chunk says what was sampled. `SAMPLES` chunks hold all CPUs' samples, with their
+//! names, and follow each other in time. Each comes after the checkpoint that covers it.
+
+mod lines;
+mod recorder;
+#[cfg(test)]
+pub mod tests;
+mod wire;
+
+use std::collections::VecDeque;
+
+use anyhow::{Context as _, Result};
+
+pub use lines::SampleLines;
+pub use recorder::SampleRecorder;
+
+use super::chunk::Kind;
+use super::reader::parse;
+use super::scan::Scanner;
+use super::{Excerpt, Trace};
+use crate::model::WrongCall;
+use crate::sampler::{Sample, Sampling, Shortfall};
+
+pub enum Item {
+    Sample(Sample),
+    Shortfall(Shortfall),
+}
+
+impl Item {
+    fn time_ns(&self) -> u64 {
+        match self {
+            Self::Sample(sample) => sample.time_ns,
+            Self::Shortfall(shortfall) => shortfall.start_ns,
+        }
+    }
+}
+
+impl Trace {
+    /// `None` if nothing was sampled.
+    pub fn sampling(&self) -> Result<Option<Sampling>> {
+        if !self.has(Kind::SAMPLING) && !self.has(Kind::SAMPLES) {
+            return Ok(None);
+        }
+        let chunk = self.chunks(Kind::SAMPLING).next();
+        let chunk = chunk.context(
+            "the part of the trace that describes its samples is damaged; record it again",
+        )?;
+        parse(&chunk?.data).map(Some)
+    }
+
+    /// As `sampling`, for an `option` that is of no use without samples.
+    pub fn require_sampling(&self, option: &str) -> Result<Sampling> {
+        self.sampling()?.ok_or_else(|| {
+            WrongCall(format!(
+                "{option} needs samples, and this trace has none. Record them with \
+                 `cacheslice record --sample EVENT`, such as --sample llc-misses or --sample page-faults"
+            ))
+            .into()
+        })
+    }
+}
+
+/// An excerpt's samples and shortfalls, in time order. It holds one chunk at a time.
+pub struct Samples<'a> {
+    excerpt: Excerpt<'a>,
+    events: usize,
+    /// `None` once the window has been passed.
+    scanner: Option<Scanner<'a>>,
+    /// The last window also has what came while the last checkpoint was being taken.
+    end_ns: u64,
+    waiting: VecDeque<Item>,
+}
+
+impl<'a> Samples<'a> {
+    pub fn new(excerpt: &Excerpt<'a>, sampling: &Sampling) -> Self {
+        let Excerpt { trace, window, .. } = *excerpt;
+        let earlier = trace
+            .marks
+            .partition_point(|mark| mark.time_ns < window.start_ns);
+        let bytes = trace.marks[earlier.saturating_sub(1)].offset..trace.all_bytes().end;
+        let is_last = window.end_ns == trace.whole().end_ns;
+        Self {
+            excerpt: *excerpt,
+            events: sampling.events.len(),
+            scanner: Some(trace.scanner(bytes)),
+            end_ns: if is_last { u64::MAX } else { window.end_ns },
+            waiting: VecDeque::new(),
+        }
+    }
+
+    /// The next item, if it comes before `time_ns`.
+    pub fn next_before(&mut self, time_ns: u64) -> Result<Option<Item>> {
+        while self.waiting.is_empty()
+            && let Some(scanner) = &mut self.scanner
+        {
+            match scanner.next_of(&[Kind::SAMPLES])? {
+                Some(chunk) if chunk.head.start_ns < self.end_ns => self.unpack(&chunk.data)?,
+                _ => self.scanner = None,
+            }
+        }
+        Ok(self.waiting.pop_front_if(|item| item.time_ns() < time_ns))
+    }
+
+    fn unpack(&mut self, payload: &[u8]) -> Result<()> {
+        let batch = wire::decode(payload, self.events)?;
+        let excerpt = &self.excerpt;
+        let window = excerpt.window.start_ns..self.end_ns;
+        // A shortfall trails its checkpoint a little, so its middle says whose it is.
+        let shortfalls = batch.shortfalls.into_iter().filter(|it| {
+            window.contains(&it.start_ns.midpoint(it.end_ns))
+                && (excerpt.has_cpu(it.cpu) || it.mapping_gaps > 0)
+        });
+        let samples = batch.samples.into_iter().filter(|it| {
+            let task = it.task.as_ref();
+            window.contains(&it.time_ns)
+                && excerpt.has_cpu(it.cpu)
+                && task.map_or(excerpt.filter.is_every_task(), |task| {
+                    excerpt.has_task(task)
+                })
+        });
+        self.waiting.extend(
+            shortfalls
+                .map(Item::Shortfall)
+                .chain(samples.map(Item::Sample)),
+        );
+        Ok(())
+    }
+}

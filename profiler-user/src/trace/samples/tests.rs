@@ -1,0 +1,223 @@
+//! Also builds traces with samples, for the tests of profiles.
+
+use std::sync::Arc;
+
+use proptest::prelude::{any, proptest};
+use serde_json::{Value, json};
+
+use super::recorder::{describe, pack};
+use super::{SampleLines, wire};
+use crate::model::{Setup, Target, WrongCall};
+use crate::sampler::{
+    Batch, Context, DataSource, Named, Rate, Sample, SampledEvent, Sampling, Shortfall,
+};
+use crate::symbols::{Inlined, Location, Source};
+use crate::trace::synthetic::{Recording, START_NS, setup, task};
+use crate::trace::{Excerpt, Trace};
+
+/// Each batch is recorded after a checkpoint this much later than the last.
+const STEP_NS: u64 = 1000;
+
+pub fn named(address: u64, symbol: &str, offset: u64, line: Option<u32>) -> Named {
+    let location = Location {
+        symbol: Some(symbol.into()),
+        offset: Some(offset),
+        mapping: "/bin/app".into(),
+        source: line.map(|line| Source {
+            file: "/src/app.c".into(),
+            line,
+        }),
+        inlined: Vec::new(),
+    };
+    Named {
+        address,
+        location: Arc::new(location),
+    }
+}
+
+/// Process 101 reads `table` in `scan`, called from `main`.
+pub fn sample(after_ns: u64, period: u64) -> Sample {
+    Sample {
+        event: 0,
+        cpu: 0,
+        time_ns: START_NS + after_ns,
+        pid: Some(101),
+        tid: Some(101),
+        task: Some(task(1, "app")),
+        slice_start_ns: Some(START_NS),
+        context: Context::Task,
+        period,
+        code: Some(named(0x1010, "scan", 0x10, Some(7))),
+        callers: vec![named(0x2020, "main", 0x1f, Some(20))],
+        data: Some(named(0x8008, "table", 8, None)),
+        data_source: None,
+        latency: None,
+    }
+}
+
+pub fn trace(setup: Setup, batches: &[Batch]) -> Trace {
+    let event = SampledEvent {
+        name: "llc-misses".into(),
+        description: "made up".into(),
+        data_addresses: true,
+        is_clock: false,
+        rate: Rate::Frequency(997),
+        encodings: Vec::new(),
+    };
+    let sampling = Sampling {
+        events: vec![event],
+        call_stacks: true,
+        page_bytes: 4096,
+        warnings: Vec::new(),
+    };
+    let mut recording = Recording::new(setup);
+    describe(&sampling, &mut recording.encoder).unwrap();
+    for batch in batches {
+        recording.run(0, &task(1, "app"), STEP_NS, &[1, 1]);
+        recording.checkpoint();
+        let payload = pack(batch);
+        recording.encoder.put(payload.head, &payload.data).unwrap();
+    }
+    recording.trace()
+}
+
+fn varied() -> Batch {
+    let mut inlined = (*named(0, "scan", 0, Some(9)).location).clone();
+    inlined.inlined.push(Inlined {
+        symbol: "get".into(),
+        source: None,
+    });
+    let precise = Sample {
+        code: Some(Named {
+            address: u64::MAX,
+            location: Arc::new(inlined),
+        }),
+        data_source: DataSource::new(0x1a_2908_1042),
+        latency: Some(300),
+        ..sample(20, 5)
+    };
+    let bare = Sample {
+        pid: None,
+        tid: None,
+        task: None,
+        slice_start_ns: None,
+        context: Context::Unknown,
+        code: None,
+        callers: Vec::new(),
+        data: None,
+        ..sample(30, 1)
+    };
+    let shortfall = Shortfall {
+        start_ns: START_NS,
+        end_ns: START_NS + 900,
+        lost: 4,
+        safe_period: 20,
+        ..Shortfall::default()
+    };
+    Batch {
+        samples: vec![sample(10, 3), precise, bare],
+        shortfalls: vec![shortfall],
+    }
+}
+
+fn lines(trace: &Trace, from_ns: Option<u64>, filter: &Target) -> Vec<Value> {
+    let excerpt = Excerpt {
+        trace,
+        window: trace.window(from_ns, None),
+        filter,
+    };
+    let mut out = Vec::new();
+    SampleLines::new(&excerpt)
+        .unwrap()
+        .write_before(u64::MAX, &mut out)
+        .unwrap();
+    serde_json::Deserializer::from_slice(&out)
+        .into_iter()
+        .map(Result::unwrap)
+        .collect()
+}
+
+#[test]
+fn a_batch_comes_back_as_it_was() {
+    assert_eq!(wire::decode(&wire::encode(&varied()), 1).unwrap(), varied());
+    assert!(
+        wire::decode(&wire::encode(&varied()), 0).is_err(),
+        "it names an event too many"
+    );
+}
+
+#[test]
+fn lines_have_null_for_what_was_not_given() {
+    let lines = lines(&trace(setup(), &[varied()]), None, &Target::default());
+    assert_eq!(
+        (&lines[0]["type"], &lines[0]["samples"]),
+        (&json!("loss"), &json!(4))
+    );
+    assert_eq!(
+        (&lines[1]["ip"], &lines[1]["addr"]),
+        (&json!("0x1010"), &json!("0x8008"))
+    );
+    assert_eq!(lines[1]["callers"][0]["symbol"], "main");
+    assert_eq!(
+        (&lines[2]["data_source"], &lines[2]["latency"]),
+        (&json!("ram"), &json!(300))
+    );
+    assert_eq!(lines[3]["type"], "sample");
+    for field in ["pid", "ip", "addr", "context", "latency"] {
+        assert_eq!(lines[3].get(field), Some(&Value::Null), "{field}");
+    }
+}
+
+#[test]
+fn windows_and_filters_apply_to_samples() {
+    let other = Sample {
+        task: Some(task(2, "other")),
+        ..sample(1600, 8)
+    };
+    let later = Batch {
+        samples: vec![sample(990, 2), sample(1500, 7), other],
+        shortfalls: Vec::new(),
+    };
+    let trace = trace(setup(), &[varied(), later]);
+    let periods = |filter| {
+        let lines = lines(&trace, Some(START_NS + STEP_NS), &filter);
+        lines
+            .iter()
+            .map(|line| line["period"].as_u64().unwrap())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(periods(Target::default()), [7, 8]);
+    assert_eq!(
+        periods(Target {
+            comms: vec!["other".into()],
+            ..Target::default()
+        }),
+        [8]
+    );
+}
+
+#[test]
+fn a_trace_without_samples_says_what_to_type() {
+    let trace = Recording::new(setup()).trace();
+    assert!(lines(&trace, None, &Target::default()).is_empty());
+    let error = trace.require_sampling("--by code").unwrap_err();
+    assert!(
+        error
+            .downcast::<WrongCall>()
+            .unwrap()
+            .0
+            .contains("record --sample")
+    );
+}
+
+proptest! {
+    #[test]
+    fn a_damaged_payload_is_refused_or_read_within_bounds(place in any::<usize>(), byte in any::<u8>()) {
+        let mut payload = wire::encode(&varied());
+        let place = place % payload.len();
+        payload[place] = byte;
+        if let Ok(batch) = wire::decode(&payload, 1) {
+            assert!(batch.samples.iter().all(|sample| sample.event == 0));
+        }
+    }
+}

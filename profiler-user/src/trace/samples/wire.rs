@@ -1,0 +1,360 @@
+//! The payload of a samples chunk: one protobuf message, which needs no other chunk.
+//!
+//! It is stored a column a field, as like values side by side compress well. Tables hold each
+//! string, task and location once. A reference is a place in its table plus 1, and 0 is none.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use crate::model::{ProcessId, Task, TaskKey, Text, ThreadId};
+use crate::sampler::{Batch, Context, DataSource, Named, Sample, Shortfall};
+use crate::symbols::{Inlined, Location, Source};
+use crate::trace::varint::Malformed;
+
+/// By their numbers in the file.
+const CONTEXTS: [Context; 4] = [
+    Context::Task,
+    Context::Softirq,
+    Context::Hardirq,
+    Context::Unknown,
+];
+
+#[derive(Message)]
+struct Columns {
+    #[prost(string, repeated, tag = "1")]
+    strings: Vec<String>,
+    #[prost(message, repeated, tag = "2")]
+    tasks: Vec<TaskEntry>,
+    #[prost(message, repeated, tag = "3")]
+    places: Vec<Place>,
+    #[prost(message, repeated, tag = "4")]
+    shortfalls: Vec<ShortfallEntry>,
+    /// Each from the one before, the first from 0.
+    #[prost(uint64, repeated, tag = "5")]
+    time_deltas: Vec<u64>,
+    #[prost(uint64, repeated, tag = "6")]
+    events: Vec<u64>,
+    #[prost(uint64, repeated, tag = "7")]
+    cpus: Vec<u64>,
+    /// Plus 1, or 0 for none, as are `tids` and `slice_ages`.
+    #[prost(uint64, repeated, tag = "8")]
+    pids: Vec<u64>,
+    #[prost(uint64, repeated, tag = "9")]
+    tids: Vec<u64>,
+    #[prost(uint64, repeated, tag = "10")]
+    task_refs: Vec<u64>,
+    /// The time since its slice began.
+    #[prost(uint64, repeated, tag = "11")]
+    slice_ages: Vec<u64>,
+    #[prost(uint64, repeated, tag = "12")]
+    contexts: Vec<u64>,
+    #[prost(uint64, repeated, tag = "13")]
+    periods: Vec<u64>,
+    #[prost(uint64, repeated, tag = "14")]
+    code_refs: Vec<u64>,
+    #[prost(uint64, repeated, tag = "15")]
+    data_refs: Vec<u64>,
+    /// 0 for none, as are `latencies`.
+    #[prost(uint64, repeated, tag = "16")]
+    data_sources: Vec<u64>,
+    #[prost(uint64, repeated, tag = "17")]
+    latencies: Vec<u64>,
+    /// How many of `caller_refs` each sample takes.
+    #[prost(uint64, repeated, tag = "18")]
+    depths: Vec<u64>,
+    #[prost(uint64, repeated, tag = "19")]
+    caller_refs: Vec<u64>,
+}
+
+#[derive(Message)]
+struct TaskEntry {
+    #[prost(uint64, tag = "1")]
+    key: u64,
+    #[prost(uint64, tag = "2")]
+    process_id: u64,
+    #[prost(uint64, tag = "3")]
+    thread_id: u64,
+    #[prost(uint32, optional, tag = "4")]
+    pid: Option<u32>,
+    #[prost(uint32, optional, tag = "5")]
+    tid: Option<u32>,
+    #[prost(uint64, tag = "6")]
+    comm: u64,
+    #[prost(uint64, tag = "7")]
+    process_comm: u64,
+    #[prost(uint64, tag = "8")]
+    cgroup: u64,
+}
+
+#[derive(Message)]
+struct Place {
+    #[prost(uint64, tag = "1")]
+    address: u64,
+    #[prost(uint64, tag = "2")]
+    mapping: u64,
+    #[prost(uint64, optional, tag = "3")]
+    offset: Option<u64>,
+    /// Threes of symbol, file and line: its own, and then those of the calls inlined there.
+    #[prost(uint64, repeated, tag = "4")]
+    names: Vec<u64>,
+}
+
+#[derive(Message)]
+struct ShortfallEntry {
+    /// The fields of [`Shortfall`], in their order. Readers ignore any beyond those they know.
+    #[prost(uint64, repeated, tag = "1")]
+    fields: Vec<u64>,
+}
+
+/// Hands out references.
+struct Refs<K>(FxHashMap<K, u64>);
+
+impl<K: Hash + Eq> Refs<K> {
+    fn of(&mut self, key: K, on_new: impl FnOnce()) -> u64 {
+        let next = self.0.len() as u64 + 1;
+        *self.0.entry(key).or_insert_with(|| {
+            on_new();
+            next
+        })
+    }
+}
+
+pub fn encode(batch: &Batch) -> Vec<u8> {
+    let mut out = Columns::default();
+    let mut strings = Refs::<Text>(FxHashMap::default());
+    let mut string = |text: &Text| strings.of(text.clone(), || out.strings.push(text.raw().into()));
+    let mut tasks = Refs(FxHashMap::default());
+    let mut places = Refs(FxHashMap::default());
+    let optional = |value: Option<u64>| value.map_or(0, |value| value.wrapping_add(1));
+    let mut last_ns = 0;
+    for sample in &batch.samples {
+        out.time_deltas.push(sample.time_ns.wrapping_sub(last_ns));
+        last_ns = sample.time_ns;
+        out.events.push(sample.event as u64);
+        out.cpus.push(sample.cpu.into());
+        out.pids.push(optional(sample.pid.map(u64::from)));
+        out.tids.push(optional(sample.tid.map(u64::from)));
+        out.task_refs.push(sample.task.as_ref().map_or(0, |task| {
+            tasks.of(task.key, || out.tasks.push(task_entry(task, &mut string)))
+        }));
+        out.slice_ages.push(optional(
+            sample
+                .slice_start_ns
+                .map(|start| last_ns.wrapping_sub(start)),
+        ));
+        out.contexts.push(
+            CONTEXTS
+                .iter()
+                .take_while(|&&it| it != sample.context)
+                .count() as u64,
+        );
+        out.periods.push(sample.period);
+        let mut place = |named: &Named| {
+            places.of(named.clone(), || {
+                out.places.push(place_entry(named, &mut string))
+            })
+        };
+        out.code_refs
+            .push(sample.code.as_ref().map_or(0, &mut place));
+        out.data_refs
+            .push(sample.data.as_ref().map_or(0, &mut place));
+        out.caller_refs.extend(sample.callers.iter().map(place));
+        out.depths.push(sample.callers.len() as u64);
+        out.data_sources
+            .push(sample.data_source.map_or(0, |source| source.0));
+        out.latencies.push(sample.latency.unwrap_or(0));
+    }
+    out.shortfalls
+        .extend(batch.shortfalls.iter().map(|it| ShortfallEntry {
+            fields: vec![
+                it.event as u64,
+                it.cpu.into(),
+                it.start_ns,
+                it.end_ns,
+                it.lost,
+                it.untied,
+                it.throttles,
+                it.throttled_ns,
+                it.stopped_ns,
+                it.mapping_gaps,
+                it.safe_period,
+            ],
+        }));
+    out.encode_to_vec()
+}
+
+fn task_entry(task: &Task, string: &mut impl FnMut(&Text) -> u64) -> TaskEntry {
+    TaskEntry {
+        key: task.key.0,
+        process_id: task.process_id.0,
+        thread_id: task.thread_id.0,
+        pid: task.pid,
+        tid: task.tid,
+        comm: string(&task.comm),
+        process_comm: string(&task.process_comm),
+        cgroup: string(&task.cgroup),
+    }
+}
+
+fn place_entry(
+    Named { address, location }: &Named,
+    string: &mut impl FnMut(&Text) -> u64,
+) -> Place {
+    let inlined = location
+        .inlined
+        .iter()
+        .map(|call| (Some(&call.symbol), &call.source));
+    let mut names = Vec::new();
+    for (symbol, source) in [(location.symbol.as_ref(), &location.source)]
+        .into_iter()
+        .chain(inlined)
+    {
+        names.push(symbol.map_or(0, &mut *string));
+        names.extend(
+            source
+                .as_ref()
+                .map_or([0, 0], |it| [string(&it.file), it.line.into()]),
+        );
+    }
+    Place {
+        address: *address,
+        mapping: string(&location.mapping),
+        offset: location.offset,
+        names,
+    }
+}
+
+fn look_up<T: Clone>(table: &[T], reference: u64) -> Result<Option<T>, Malformed> {
+    let entry = |place: u64| table.get(place as usize).cloned().ok_or(Malformed);
+    reference.checked_sub(1).map(entry).transpose()
+}
+
+/// `events` is how many the trace samples.
+pub fn decode(payload: &[u8], events: usize) -> Result<Batch, Malformed> {
+    let columns = Columns::decode(payload).map_err(|_| Malformed)?;
+    let strings: Vec<Text> = columns
+        .strings
+        .iter()
+        .map(|it| it.as_str().into())
+        .collect();
+    let tasks = columns.tasks.iter().map(|entry| task(entry, &strings));
+    let tasks = tasks.collect::<Result<Vec<_>, _>>()?;
+    let places = columns.places.iter().map(|entry| place(entry, &strings));
+    let places = places.collect::<Result<Vec<_>, _>>()?;
+    let event = |number: u64| {
+        Some(number as usize)
+            .filter(|&it| it < events)
+            .ok_or(Malformed)
+    };
+
+    let mut batch = Batch::default();
+    let mut caller_refs = &columns.caller_refs[..];
+    let mut time_ns = 0u64;
+    for (row, delta) in columns.time_deltas.iter().enumerate() {
+        time_ns = time_ns.wrapping_add(*delta);
+        let cell = |column: &[u64]| column.get(row).copied().ok_or(Malformed);
+        let optional = |column| cell(column).map(|value| value.checked_sub(1));
+        let depth = cell(&columns.depths)? as usize;
+        let callers = caller_refs.split_off(..depth).ok_or(Malformed)?.iter();
+        batch.samples.push(Sample {
+            event: event(cell(&columns.events)?)?,
+            cpu: cell(&columns.cpus)? as u32,
+            time_ns,
+            pid: optional(&columns.pids)?.map(|pid| pid as u32),
+            tid: optional(&columns.tids)?.map(|tid| tid as u32),
+            task: look_up(&tasks, cell(&columns.task_refs)?)?,
+            slice_start_ns: optional(&columns.slice_ages)?.map(|age| time_ns.wrapping_sub(age)),
+            context: *CONTEXTS
+                .get(cell(&columns.contexts)? as usize)
+                .unwrap_or(&Context::Unknown),
+            period: cell(&columns.periods)?,
+            code: look_up(&places, cell(&columns.code_refs)?)?,
+            callers: callers
+                .map(|&it| look_up(&places, it)?.ok_or(Malformed))
+                .collect::<Result<_, _>>()?,
+            data: look_up(&places, cell(&columns.data_refs)?)?,
+            data_source: DataSource::new(cell(&columns.data_sources)?),
+            latency: Some(cell(&columns.latencies)?).filter(|&latency| latency != 0),
+        });
+    }
+    for entry in &columns.shortfalls {
+        let [
+            number,
+            cpu,
+            start_ns,
+            end_ns,
+            lost,
+            untied,
+            throttles,
+            throttled_ns,
+            stopped_ns,
+            mapping_gaps,
+            safe_period,
+        ] = *entry.fields.first_chunk().ok_or(Malformed)?;
+        batch.shortfalls.push(Shortfall {
+            event: event(number)?,
+            cpu: cpu as u32,
+            start_ns,
+            end_ns,
+            lost,
+            untied,
+            throttles,
+            throttled_ns,
+            stopped_ns,
+            mapping_gaps,
+            safe_period,
+        });
+    }
+    Ok(batch)
+}
+
+fn task(entry: &TaskEntry, strings: &[Text]) -> Result<Arc<Task>, Malformed> {
+    let string = |reference| look_up(strings, reference)?.ok_or(Malformed);
+    Ok(Arc::new(Task {
+        key: TaskKey(entry.key),
+        process_id: ProcessId(entry.process_id),
+        thread_id: ThreadId(entry.thread_id),
+        pid: entry.pid,
+        tid: entry.tid,
+        comm: string(entry.comm)?,
+        process_comm: string(entry.process_comm)?,
+        cgroup: string(entry.cgroup)?,
+    }))
+}
+
+fn place(entry: &Place, strings: &[Text]) -> Result<Named, Malformed> {
+    let mut names = entry
+        .names
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&[symbol, file, line]| {
+            let source = look_up(strings, file)?.map(|file| Source {
+                file,
+                line: line as u32,
+            });
+            Ok((look_up(strings, symbol)?, source))
+        });
+    let (symbol, source) = names.next().ok_or(Malformed)??;
+    let inlined = names.map(|name| {
+        let (symbol, source) = name?;
+        Ok(Inlined {
+            symbol: symbol.ok_or(Malformed)?,
+            source,
+        })
+    });
+    let location = Location {
+        symbol,
+        offset: entry.offset,
+        mapping: look_up(strings, entry.mapping)?.ok_or(Malformed)?,
+        source,
+        inlined: inlined.collect::<Result<_, Malformed>>()?,
+    };
+    Ok(Named {
+        address: entry.address,
+        location: Arc::new(location),
+    })
+}
