@@ -30,7 +30,7 @@ mod written;
 use anyhow::Result;
 
 pub use event::Event;
-pub use group::{CounterGroup, Stall, open_timer};
+pub use group::{CounterGroup, open_timer};
 pub use health::{explain_refusal, explain_taken_counters};
 
 use crate::host::Host;

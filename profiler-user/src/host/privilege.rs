@@ -112,7 +112,9 @@ impl Host {
         errno: Option<i32>,
         detail: &str,
     ) -> anyhow::Error {
-        let lines: Vec<_> = detail.trim().lines().collect();
+        // Dumps of the registers are most of a log, and say nothing to its reader.
+        let is_noise = |line: &str| matches!(line.trim(), "" | ";") || line.starts_with(" R");
+        let lines: Vec<_> = detail.lines().filter(|line| !is_noise(line)).collect();
         let tail = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
         let known = self
             .privilege_problem()
@@ -154,7 +156,7 @@ impl Host {
                     None => detail.to_owned(),
                 },
                 format!(
-                    "Run `cacheslice doctor`; if it finds no cause, report this with the kernel's version, {}",
+                    "Report this with the kernel's version, {}, and the output of `cacheslice doctor`",
                     self.kernel_release()
                 ),
             ),
