@@ -10,7 +10,7 @@ use sd_notify::NotifyState;
 use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{MissedTickBehavior, interval, sleep, sleep_until};
 
 use super::hub::Hub;
 use super::metrics::Metrics;
@@ -23,6 +23,7 @@ use crate::view::text;
 
 /// How long recording clients get to take the ends of their traces.
 const FAREWELL: Duration = Duration::from_secs(2);
+const TIDY_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Config {
     pub socket: PathBuf,
@@ -69,12 +70,15 @@ async fn serve(config: &Config, open: impl FnOnce() -> Result<Collector>) -> Res
     }
     announce(config, turns.hub().setup());
 
+    let mut tidy = interval(TIDY_EVERY);
+    tidy.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let due = turns.hub().due();
         tokio::select! {
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             ready = wake.readable() => ready?.clear_ready(),
+            _ = tidy.tick() => sys::release_free_memory(),
             () = sleep_until(due.into()) => {}
         }
         turns.hub().tick()?;
