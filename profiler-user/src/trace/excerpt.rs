@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::reader::Trace;
 use super::slices::Record;
 use super::window::Window;
+use crate::host::format_cpu_list;
 use crate::model::{Loss, Owner, Setup, Slice, SliceSink, Target, Task, Totals};
 
 #[derive(Clone, Copy)]
@@ -92,7 +93,8 @@ impl<'a> Excerpt<'a> {
         let mut totals = self.trace.totals(&self.window)?;
         let contents = self.trace.contents(&self.window)?;
         let mut absent = contents.dropped_slices;
-        if self.setup().target.is_every_task() {
+        let unread = self.trace.unread_cpus(&self.window)?;
+        if self.setup().target.is_every_task() && unread.is_empty() {
             // Then the kernel has counted what there should be, even where damage left no trace.
             let all = totals.machine();
             let parts = [all.tasks, all.idle, all.unattributed];
@@ -118,6 +120,17 @@ impl<'a> Excerpt<'a> {
                  totals still hold them"
                     .into(),
             );
+        }
+        let unread: Vec<_> = unread
+            .into_iter()
+            .filter(|&cpu| self.has_cpu(cpu))
+            .collect();
+        if !unread.is_empty() {
+            warnings.push(format!(
+                "CPU {} was spared or offline at an end of this span, so its totals may cover \
+                 another time than its slices",
+                format_cpu_list(&unread)
+            ));
         }
         let incomplete = totals.lost.slices > 0 || contents.unrecognisable_bytes > 0;
         Ok(Accounts {

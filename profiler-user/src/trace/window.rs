@@ -1,5 +1,6 @@
 //! A stretch of a trace from one checkpoint to another, and the reading of it.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
@@ -11,6 +12,8 @@ use super::slices::{Decoding, Record, Slices};
 use crate::model::{SliceSink, Totals};
 
 const SLICE_KINDS: &[Kind] = &[Kind::SLICES, Kind::DROPPED];
+/// A reading this old is an earlier checkpoint's.
+const STALE_NS: u64 = 200_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
@@ -76,6 +79,20 @@ impl Trace {
         Ok(self
             .checkpoint(window.last)?
             .since(&self.checkpoint(window.first)?))
+    }
+
+    /// The CPUs that were not read at an end of the window, so that their totals belong to
+    /// another span than their slices.
+    pub fn unread_cpus(&self, window: &Window) -> Result<BTreeSet<u32>> {
+        let mut cpus = BTreeSet::new();
+        for place in [window.first, window.last] {
+            let Totals {
+                read_at_ns, end_ns, ..
+            } = self.checkpoint(place)?;
+            let is_stale = |&(_, read_ns): &(u32, u64)| end_ns.saturating_sub(read_ns) > STALE_NS;
+            cpus.extend(read_at_ns.into_iter().filter(is_stale).map(|(cpu, _)| cpu));
+        }
+        Ok(cpus)
     }
 
     /// Feeds a sink in the order of the file, which is faster than time order.

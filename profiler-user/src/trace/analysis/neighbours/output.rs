@@ -64,10 +64,10 @@ impl Neighbours {
         ];
         if self.is_of_predecessors() {
             parts.push(part("migrated", "after a migration", profile.migrated));
-            parts.push(part("own", "after its own threads", profile.own));
+            parts.push(part("own", "after its own tasks", profile.own));
             parts.push(part("others", "after others", profile.with_others));
         } else {
-            parts.push(part("own", "beside its own threads", profile.own));
+            parts.push(part("own", "beside its own tasks", profile.own));
             parts.push(part("others", "beside others", profile.with_others));
         }
         parts
@@ -265,7 +265,7 @@ impl Neighbours {
 
         let shown = summary.query.limit.unwrap_or(TABLE_ROWS);
         let mut ranking = Sheet::default();
-        ranking.column("", format!("OTHERS RAN {}", sign.to_uppercase()));
+        ranking.column("", self.relation.name().to_uppercase());
         self.figure_columns(&mut ranking, summary);
         for booking in self.ranking().iter().take(shown) {
             let name = [Cell::text(&self.name(booking))];

@@ -1,8 +1,0 @@
-//! `record`
-
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`record` is not built yet")
-}

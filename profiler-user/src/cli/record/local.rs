@@ -1,0 +1,152 @@
+//! Recording with a collector of our own.
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::Args;
+use super::progress::{Amount, Progress};
+use crate::cli::run::{Run, Wake};
+use crate::cli::tell;
+use crate::collector::Collector;
+use crate::host::Host;
+use crate::model::summary::{CommandInfo, warnings_of};
+use crate::model::{Setup, Totals};
+use crate::trace::{Encoder, Ending, RecordedCommand, TraceFile, closing, opening};
+
+/// The grain of a time window, and about all that kill -9 costs.
+const CHECKPOINT_PERIOD: Duration = Duration::from_millis(250);
+
+pub fn record(args: &Args) -> Result<ExitCode> {
+    let host = Host::live();
+    let target = args.target.resolve(&host, !args.run.command.is_empty())?;
+    let cpus = target
+        .cpus
+        .as_ref()
+        .map_or(host.online_cpus()?.len(), Vec::len);
+    let ring_bytes = args.buffer_size.unwrap_or(default_ring_bytes(cpus));
+    let mut options = args.count.options(&host, target)?;
+    options.slice_ring_bytes = Some(ring_bytes);
+    let mut file = TraceFile::create(&args.output)?;
+    let mut collector = Collector::open(&host, options)?;
+    collector.ignore_tasks();
+    let setup = collector.setup().clone();
+    file.write_all(&opening(&setup)?)
+        .with_context(|| args.cannot_write())?;
+    setup
+        .warnings
+        .iter()
+        .for_each(|warning| tell(&format!("warning: {warning}")));
+
+    let mut run = Run::begin(&args.run, &mut collector)?;
+    let mut due = Instant::now();
+    run.end_with_target(&collector);
+    file.commit()?;
+    let encoder = Encoder::new(&setup, file)?;
+    let mut recorder = Recorder {
+        args,
+        collector,
+        encoder,
+        has_origin: false,
+    };
+    recorder.encoder.note(&ending(run.command(), Vec::new()))?;
+
+    let progress = Progress::new(args);
+    loop {
+        let totals = recorder.checkpoint()?;
+        progress.show(&recorder.amount(&totals));
+        while due <= Instant::now() {
+            due += CHECKPOINT_PERIOD;
+        }
+        // One that would come with the last is left out.
+        let until = Some(due).filter(|&due| !run.ends_before(due + CHECKPOINT_PERIOD / 10));
+        if recorder.drain_until(&mut run, until)? == Wake::Over {
+            break;
+        }
+    }
+    recorder.collector.stop()?;
+    let totals = recorder.checkpoint()?;
+    let outcome = run.finish()?;
+
+    let mut amount = recorder.amount(&totals);
+    let mut own_warnings = Vec::new();
+    if amount.slices == Some(0) && totals.lost.slices == 0 {
+        own_warnings.push("no task of the target ran on a watched CPU while recording".into());
+    }
+    let ending = ending(outcome.command, own_warnings);
+    let file = recorder.encoder.sink();
+    file.write_all(&closing(&setup, &ending)?)
+        .with_context(|| args.cut_short())?;
+    amount.bytes = file.bytes();
+
+    let mut warnings = warnings_of(
+        &Setup {
+            warnings: ending.warnings,
+            ..setup
+        },
+        &totals,
+    );
+    if totals.lost.slices > 0 {
+        let larger = (u64::from(ring_bytes.next_power_of_two()) * 4).clamp(1 << 20, 1 << 30) >> 20;
+        warnings.push(format!(
+            "The trace marks where slices were lost. Try --buffer-size {larger}M."
+        ));
+    }
+    progress.finish(&amount, &warnings);
+    Ok(outcome.exit)
+}
+
+fn default_ring_bytes(cpus: usize) -> u32 {
+    ((32 << 20) / cpus.next_power_of_two()).clamp(1 << 20, 8 << 20) as u32
+}
+
+fn ending(command: Option<CommandInfo>, warnings: Vec<String>) -> Ending {
+    let command = command.map(|CommandInfo { pid, exit_code }| RecordedCommand { pid, exit_code });
+    Ending { command, warnings }
+}
+
+struct Recorder<'a> {
+    args: &'a Args,
+    collector: Collector,
+    encoder: Encoder<TraceFile>,
+    has_origin: bool,
+}
+
+impl Recorder<'_> {
+    fn checkpoint(&mut self) -> Result<Totals> {
+        let Self {
+            collector, encoder, ..
+        } = self;
+        let totals = collector.checkpoint()?;
+        if !std::mem::replace(&mut self.has_origin, true) {
+            encoder.origin(totals.start_ns)?;
+        }
+        encoder.checkpoint(&totals, |encoder| collector.drain_slices(encoder))?;
+        encoder
+            .sink()
+            .check()
+            .with_context(|| self.args.cut_short())?;
+        Ok(totals)
+    }
+
+    fn drain_until(&mut self, run: &mut Run, until: Option<Instant>) -> Result<Wake> {
+        loop {
+            match run.wait(&mut self.collector, until)? {
+                Wake::Slices => self.collector.drain_slices(&mut self.encoder),
+                other => return Ok(other),
+            }
+        }
+    }
+
+    fn amount(&mut self, totals: &Totals) -> Amount {
+        let file = self.encoder.sink();
+        Amount {
+            duration: Duration::from_nanos(totals.duration_ns()),
+            slices: Some(file.slices()),
+            lost_slices: totals.lost.slices,
+            bytes: file.bytes(),
+        }
+    }
+}
