@@ -4,7 +4,10 @@ pub mod csv;
 pub mod json;
 pub mod number;
 pub mod table;
+#[cfg(test)]
+mod tests;
 pub mod text;
+pub mod top;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -1,6 +1,8 @@
 //! The options that shape a summary and say where it goes.
 
 mod printer;
+#[cfg(test)]
+mod tests;
 mod units;
 
 use std::path::PathBuf;

@@ -14,7 +14,7 @@ mod tests;
 mod warnings;
 
 pub use query::{Key, Query, Sort};
-pub use rows::{Coverage, Figures, Row, cgroup_ancestor, group_tasks};
+pub use rows::{Coverage, Figures, Row, cgroup_ancestor, group_cpus, group_irqs, group_tasks};
 pub use runs::{RunFigures, Spread};
 pub use warnings::warnings_of;
 
@@ -97,7 +97,7 @@ impl Summary {
         let totals = &interval.totals;
         let mut selected = sum_of_tasks(interval);
         let mut rows = if query.has(Key::Irq) {
-            rows::group_irqs(totals, query)
+            group_irqs(totals, query)
         } else if query.has(Key::Cpu)
             && !query.needs_cpu_split(&setup.target)
             && interval.tasks.iter().all(|entry| entry.cpu.is_none())
@@ -105,7 +105,7 @@ impl Summary {
             // A live task table may lead the totals a little, and `selected` must sum the rows.
             let machine = totals.machine();
             selected = Figures::within(machine.tasks, &machine);
-            rows::group_cpus(totals)
+            group_cpus(totals)
         } else {
             group_tasks(&interval.tasks, query)
         };

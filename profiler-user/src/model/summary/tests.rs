@@ -1,1 +1,236 @@
+use std::sync::Arc;
 
+use proptest::prelude::{prop, proptest};
+
+use super::columns::{self, Column};
+use super::fixture::{SECOND, counts, entry, event, interval, paused_interval, setup};
+use super::{CommandInfo, Coverage, Key, Query, Row, Sort, Spread, Summary, cgroup_ancestor};
+use crate::model::{Interval, ProcessId, Role, Scope, TaskKey, TaskUsage, Usage};
+
+fn by(keys: &[Key], tasks: Vec<TaskUsage>) -> Summary {
+    Summary::new(&setup(), &interval(tasks), &Query::by(keys), None)
+}
+
+fn misses(summary: &Summary) -> Vec<u64> {
+    let rows = summary.rows.iter();
+    rows.map(|row| row.figures.usage.counts[0]).collect()
+}
+
+fn name(row: &Row) -> &str {
+    row.comm.as_ref().unwrap().raw()
+}
+
+#[test]
+fn an_exit_notice_renames_and_marks_but_makes_no_row() {
+    let notice = |pid, comm| {
+        let mut notice = entry(pid, pid, comm, "/", 0);
+        Arc::make_mut(&mut notice.task).key = TaskKey(99);
+        (notice.usage, notice.process_exited) = (Usage::default(), true);
+        notice
+    };
+    let tasks = vec![
+        notice(1, "cc1"),
+        entry(1, 1, "sh", "/", 5),
+        entry(1, 2, "sh", "/", 2),
+        notice(3, "x"),
+    ];
+    let summary = by(&[Key::Process], tasks);
+    assert_eq!(misses(&summary), [7]);
+    assert_eq!(
+        (name(&summary.rows[0]), summary.rows[0].exited),
+        ("cc1", true)
+    );
+}
+
+#[test]
+fn two_processes_with_one_pid_are_two_rows_and_one_name() {
+    let mut second = entry(1, 1, "job", "/", 3);
+    Arc::make_mut(&mut second.task).process_id = ProcessId(2);
+    let tasks = vec![entry(1, 1, "job", "/", 5), second];
+    assert_eq!(misses(&by(&[Key::Process], tasks.clone())), [5, 3]);
+    assert_eq!(misses(&by(&[Key::Comm], tasks)), [8]);
+}
+
+#[test]
+fn cgroups_fold_at_a_depth() {
+    let cases = [
+        ("/a/b/c", 0, "/"),
+        ("/a/b/c", 2, "/a/b"),
+        ("/a", 2, "/a"),
+        ("/", 1, "/"),
+        ("cgroup:7", 0, "cgroup:7"),
+    ];
+    for (path, depth, ancestor) in cases {
+        assert_eq!(cgroup_ancestor(path, Some(depth)), ancestor);
+    }
+}
+
+#[test]
+fn whole_cpus_and_interrupts_come_from_the_totals() {
+    let tasks = || vec![entry(1, 1, "db", "/", 5)];
+    let cpus = by(&[Key::Cpu], tasks());
+    assert_eq!((misses(&cpus), cpus.rows[1].cpu), (vec![5, 0], Some(1)));
+    let irqs = by(&[Key::Irq], tasks());
+    assert_eq!((misses(&irqs), irqs.rows[0].runs), (vec![40, 20], 6));
+    assert_eq!(
+        misses(&by(&[Key::Irq, Key::Cpu], tasks())),
+        [20, 20, 10, 10]
+    );
+}
+
+#[test]
+fn unmeasured_rows_are_unknown_and_come_last_in_any_order() {
+    let [mut part, mut nothing] = [entry(2, 2, "part", "/", 1), entry(3, 3, "nothing", "/", 0)];
+    (part.usage.slices, part.usage.unmeasured_slices) = (2, 1);
+    nothing.usage.unmeasured_slices = 1;
+    let mut query = Query::default();
+    query.sort = Some(Sort {
+        column: Column::Count(0),
+        reversed: true,
+    });
+    let interval = interval(vec![nothing, entry(1, 1, "whole", "/", 9), part]);
+    let mut summary = Summary::new(&setup(), &interval, &query, None);
+    let coverage = |summary: &Summary| -> Vec<_> {
+        summary
+            .rows
+            .iter()
+            .map(|row| row.figures.coverage)
+            .collect()
+    };
+    assert_eq!(
+        coverage(&summary),
+        [Coverage::Part, Coverage::Whole, Coverage::Nothing]
+    );
+    summary.mark_incomplete();
+    assert_eq!(
+        coverage(&summary),
+        [Coverage::Part, Coverage::Part, Coverage::Nothing]
+    );
+}
+
+#[test]
+fn counts_that_a_float_cannot_tell_apart_are_ordered() {
+    let big = 1 << 55;
+    let tasks = vec![entry(1, 1, "a", "/", big), entry(2, 2, "b", "/", big + 1)];
+    assert_eq!(misses(&by(&[Key::Process], tasks)), [big + 1, big]);
+}
+
+#[test]
+fn ratios_pair_only_events_of_one_unit_and_scope() {
+    let mut events = setup().events;
+    assert_eq!(
+        columns::derived(&events, 0),
+        [Column::Ratio(0, 1), Column::Mpki(0, 2)]
+    );
+    assert_eq!(columns::derived(&events, 2), [Column::Ipc(2, 3)]);
+    events[1] = event("l2-accesses", Role::Accesses("l2".into()));
+    events[2].scope = Scope::User;
+    assert_eq!(
+        (columns::derived(&events, 0), columns::derived(&events, 2)),
+        (vec![], vec![])
+    );
+}
+
+#[test]
+fn every_loss_and_gap_is_warned_of() {
+    assert_eq!(by(&[Key::Process], Vec::new()).warnings, [""; 0]);
+    let mut damaged = interval(vec![entry(1, 1, "db", "/", 90)]);
+    let totals = &mut damaged.totals;
+    (
+        totals.lost.tasks,
+        totals.lost.switches,
+        totals.anomalies.late_flushes,
+    ) = (3, 4, 5);
+    let cpu = totals.cpus.get_mut(&1).unwrap();
+    (cpu.unmeasured_ns, cpu.uncertain) = (SECOND / 4, counts(2));
+    let text = |interval| {
+        Summary::new(&setup(), interval, &Query::default(), None)
+            .warnings
+            .join("\n")
+    };
+    for part in [
+        "for 0.250 s on CPU 1",
+        ": 3. ",
+        "--max-tasks",
+        "2.00% of",
+        "never left softirq: 5",
+    ] {
+        assert!(
+            text(&damaged).contains(part),
+            "no {part:?} in {}",
+            text(&damaged)
+        );
+    }
+    let paused = paused_interval();
+    assert!(text(&paused).contains("paused for up to 1.000 s on every CPU"));
+    assert!(!text(&paused).contains("did not run"));
+}
+
+#[test]
+fn repeated_runs_sum_and_keep_their_processes_apart() {
+    let run = |pid: u32, misses, exit_code| {
+        let mut task = entry(1, 1, "app", "/", misses);
+        Arc::make_mut(&mut task.task).pid = Some(pid);
+        let mut interval = interval(vec![task]);
+        interval.totals.start_ns += u64::from(pid) * 5 * SECOND;
+        interval.totals.end_ns += u64::from(pid) * 5 * SECOND;
+        (
+            interval,
+            CommandInfo {
+                pid,
+                exit_code: Some(exit_code),
+            },
+        )
+    };
+    let mut setup = setup();
+    setup.target.command = true;
+    let runs = [run(1, 10, 0), run(2, 30, 7), run(3, 20, 0)];
+    let summary = Summary::of_runs(&setup, &runs, &Query::default());
+    assert_eq!(misses(&summary), [30, 20, 10]);
+    assert_eq!(
+        summary.selected.usage.counts,
+        summary.contexts().tasks.usage.counts
+    );
+    assert_eq!(
+        (summary.duration_ns, summary.command),
+        (3 * SECOND, Some(runs[1].1))
+    );
+    let spread = Spread {
+        runs: 3,
+        sum: 60,
+        min: 10,
+        max: 30,
+        stddev: Some(10.0),
+    };
+    assert_eq!(summary.spread(0), Some(spread));
+}
+
+#[test]
+fn a_spread_is_exact_for_huge_counts() {
+    let spread = Spread::of([u64::MAX - 2, u64::MAX - 1, u64::MAX]).unwrap();
+    assert_eq!(
+        (spread.rounded_mean(), spread.stddev),
+        (u64::MAX - 1, Some(1.0))
+    );
+    assert_eq!(Spread::of([5]).unwrap().stddev, None);
+}
+
+proptest! {
+    #[test]
+    fn any_grouping_sums_to_the_same(
+        tasks in prop::collection::vec((0..4u32, 0..3u32, 0..2u32, "/[ab](/[ab])?", 0..1u64 << 50), 0..30),
+        keys in prop::sample::subsequence(vec![Key::Process, Key::Thread, Key::Comm, Key::Cgroup, Key::Cpu], 1..=5),
+    ) {
+        let entries = tasks.iter().map(|(pid, thread, cpu, cgroup, misses)| TaskUsage {
+            cpu: Some(*cpu),
+            ..entry(*pid, pid * 10 + thread, ["a", "b"][*pid as usize % 2], cgroup, *misses)
+        });
+        let Interval { tasks, totals } = interval(entries.collect());
+        let summary = by(&keys, tasks);
+        let mut sum = Usage::default();
+        summary.rows.iter().for_each(|row| sum += &row.figures.usage);
+        assert_eq!((sum, summary.selected.usage), (totals.machine().tasks, sum));
+        let ids: std::collections::BTreeSet<_> = summary.rows.iter().map(Row::id).collect();
+        assert_eq!(ids.len(), summary.rows.len());
+    }
+}

@@ -36,7 +36,7 @@ pub fn warnings_of(setup: &Setup, totals: &Totals) -> Vec<String> {
         lost.slices,
         "Slices lost",
         "The reader fell behind, so rows summed from slices may be short. The totals are exact. \
-         Narrow the target, or record to a faster disk.",
+         Raise record's --buffer-size, narrow the target, or write to a faster disk.",
     );
     warn(
         lost.samples,

@@ -1,8 +1,0 @@
-//! `top`
-
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`top` is not built yet")
-}

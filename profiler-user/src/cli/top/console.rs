@@ -1,0 +1,93 @@
+//! The terminal while `top` owns it. Dropping it restores everything, also in a panic.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Seek as _, Write as _};
+use std::os::fd::AsFd as _;
+
+use anyhow::{Context as _, Result};
+use ratatui::Terminal;
+use ratatui::backend::CrosstermBackend;
+use ratatui::crossterm::terminal::{
+    Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode,
+};
+use ratatui::crossterm::{cursor, execute};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+
+use crate::view::top::App;
+
+pub struct Console {
+    tty: File,
+    /// Set while the screen is ours.
+    terminal: Option<Terminal<CrosstermBackend<BufWriter<File>>>>,
+    stderr: File,
+    /// What was written to stderr or by CMD. It would garble the screen, so it is shown after.
+    diverted: File,
+}
+
+impl Console {
+    pub fn open(has_command: bool) -> Result<Self> {
+        let open = || -> io::Result<Self> {
+            let in_memory = |_| memfd_create("output", MemfdFlags::CLOEXEC).map(File::from);
+            let mut console = Self {
+                tty: io::stdout().as_fd().try_clone_to_owned()?.into(),
+                terminal: None,
+                stderr: io::stderr().as_fd().try_clone_to_owned()?.into(),
+                diverted: tempfile::tempfile().or_else(in_memory)?,
+            };
+            dup2_stderr(&console.diverted)?;
+            if has_command {
+                dup2_stdout(&console.diverted)?;
+                // The keys are ours, and are then read from /dev/tty.
+                if rustix::termios::isatty(io::stdin()) {
+                    dup2_stdin(File::open("/dev/null")?)?;
+                }
+            }
+            console.enter()?;
+            Ok(console)
+        };
+        open().context("cannot take over the terminal; type `top -b` to print instead of drawing")
+    }
+
+    /// Takes the screen, or takes it again and forgets what was on it.
+    pub fn enter(&mut self) -> io::Result<()> {
+        // A shell may have changed the mode while we were stopped.
+        disable_raw_mode()?;
+        enable_raw_mode()?;
+        let out = BufWriter::with_capacity(1 << 16, self.tty.try_clone()?);
+        if self
+            .terminal
+            .replace(Terminal::new(CrosstermBackend::new(out))?)
+            .is_none()
+        {
+            execute!(self.tty, EnterAlternateScreen)?;
+        }
+        execute!(self.tty, Clear(ClearType::All))
+    }
+
+    /// It may be that the terminal has gone, so errors are ignored.
+    pub fn leave(&mut self) {
+        if self.terminal.take().is_some() {
+            let _ = execute!(self.tty, LeaveAlternateScreen, cursor::Show);
+        }
+        let _ = disable_raw_mode();
+    }
+
+    pub fn draw(&mut self, app: &mut App) -> io::Result<()> {
+        if let Some(terminal) = &mut self.terminal {
+            terminal.draw(|frame| app.draw(frame))?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Console {
+    fn drop(&mut self) {
+        self.leave();
+        let _ = (dup2_stdout(&self.tty), dup2_stderr(&self.stderr));
+        if self.diverted.rewind().is_ok() {
+            let _ = io::copy(&mut self.diverted, &mut self.stderr);
+            let _ = self.stderr.flush();
+        }
+    }
+}

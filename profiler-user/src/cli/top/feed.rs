@@ -1,0 +1,198 @@
+//! A series of intervals without gap or overlap, from either source.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::remote::Remote;
+use crate::cli::collect::RunArgs;
+use crate::cli::run::{Run, Wake};
+use crate::collector::{Collector, Options};
+use crate::host::Host;
+use crate::model::summary::CommandInfo;
+use crate::model::{EventInfo, Interval, Setup};
+
+/// So that a screen has figures at once.
+const FIRST_INTERVAL: Duration = Duration::from_millis(150);
+/// How soon a feed notices that its pace has changed.
+pub const LOOK: Duration = Duration::from_millis(250);
+
+pub enum Source {
+    Own(Options),
+    Daemon(Remote),
+}
+
+impl Source {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Own(_) => "own collector".into(),
+            Self::Daemon(remote) => format!("daemon at {}", remote.socket.display()),
+        }
+    }
+
+    pub fn events(&self) -> Vec<EventInfo> {
+        match self {
+            Self::Own(options) => options.events.infos(),
+            Self::Daemon(remote) => remote.events(),
+        }
+    }
+}
+
+pub enum Update {
+    /// Comes first, and again after an outage.
+    Start(Setup),
+    /// With CMD, if it is the target.
+    Interval(Interval, Option<CommandInfo>),
+    /// The daemon has gone, for this reason.
+    Outage(String),
+}
+
+pub type Sink<'a> = dyn FnMut(Update) -> Result<()> + 'a;
+
+#[derive(Clone, Copy)]
+pub struct Ending {
+    pub exit: ExitCode,
+    pub command: Option<CommandInfo>,
+}
+
+/// When intervals end. Clones share what a screen can change.
+#[derive(Clone)]
+pub struct Pace {
+    every_ns: Arc<AtomicU64>,
+    pub stop: Arc<AtomicBool>,
+    pub is_live: bool,
+    left: Option<u64>,
+    last_tick: Instant,
+    is_first: bool,
+}
+
+impl Pace {
+    pub fn new(every: Duration, intervals: Option<u64>, is_live: bool) -> Self {
+        let pace = Self {
+            every_ns: Arc::default(),
+            stop: Arc::default(),
+            is_live,
+            left: intervals,
+            last_tick: Instant::now(),
+            is_first: true,
+        };
+        pace.set_every(every);
+        pace
+    }
+
+    pub fn every(&self) -> Duration {
+        Duration::from_nanos(self.every_ns.load(Relaxed))
+    }
+
+    pub fn set_every(&self, every: Duration) {
+        self.every_ns.store(every.as_nanos() as u64, Relaxed);
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stop.load(Relaxed)
+    }
+
+    pub fn begin(&mut self) {
+        (self.last_tick, self.is_first) = (Instant::now(), true);
+    }
+
+    pub fn due(&self) -> Instant {
+        let is_short = self.is_first && self.is_live && self.left.is_none();
+        self.last_tick
+            + self.every().min(if is_short {
+                FIRST_INTERVAL
+            } else {
+                Duration::MAX
+            })
+    }
+
+    /// An end before this would leave a mere sliver after the interval that is due.
+    pub fn due_with_slack(&self) -> Instant {
+        self.due() + self.every() / 10
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.left == Some(1)
+    }
+
+    /// Ticks do not drift, but a late one is not followed by a burst.
+    pub fn tick(&mut self) {
+        let (due, now) = (self.due(), Instant::now());
+        self.last_tick = if now < due + self.every() / 2 {
+            due
+        } else {
+            now
+        };
+        self.is_first = false;
+        self.left = self.left.map(|left| left.saturating_sub(1));
+    }
+}
+
+pub struct Feed {
+    pub source: Source,
+    pub pace: Pace,
+    pub run: RunArgs,
+    pub host: Host,
+}
+
+impl Feed {
+    pub fn run(self, sink: &mut Sink<'_>) -> Result<Ending> {
+        match self.source {
+            Source::Own(options) => collect(
+                Collector::open(&self.host, options)?,
+                &self.run,
+                self.pace,
+                sink,
+            ),
+            Source::Daemon(remote) => {
+                remote.watch(&self.run, self.pace, sink)?;
+                Ok(Ending {
+                    exit: ExitCode::SUCCESS,
+                    command: None,
+                })
+            }
+        }
+    }
+}
+
+fn collect(
+    mut collector: Collector,
+    args: &RunArgs,
+    mut pace: Pace,
+    sink: &mut Sink<'_>,
+) -> Result<Ending> {
+    sink(Update::Start(collector.setup().clone()))?;
+    let mut run = Run::begin(args, &mut collector)?;
+    // A screen stays, to show that the target has exited.
+    if !pace.is_live {
+        run.end_with_target(&collector);
+    }
+    pace.begin();
+    while !pace.is_stopped() {
+        let due = (!run.ends_before(pace.due_with_slack())).then(|| pace.due());
+        let look = pace.is_live.then(|| Instant::now() + LOOK);
+        if run.wait(&mut collector, due.into_iter().chain(look).min())? == Wake::Over {
+            break;
+        }
+        if due.is_some_and(|due| due <= Instant::now()) {
+            if pace.is_last() {
+                break;
+            }
+            pace.tick();
+            sink(Update::Interval(collector.interval()?, run.command()))?;
+        }
+    }
+    let last = collector.stop()?;
+    let outcome = run.finish()?;
+    match sink(Update::Interval(last, outcome.command)) {
+        // The command's exit status stands even if nobody reads the last summary.
+        Err(error) if !crate::cli::is_closed_pipe(&error) => Err(error),
+        _ => Ok(Ending {
+            exit: outcome.exit,
+            command: outcome.command,
+        }),
+    }
+}

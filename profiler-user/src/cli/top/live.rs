@@ -1,0 +1,266 @@
+//! Runs the live view. This thread only handles messages and draws: whatever can block, be it
+//! the source, the keyboard or /proc, has a thread of its own.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+
+use anyhow::{Context as _, Result, anyhow};
+use ratatui::crossterm::event::{self, Event, KeyEvent};
+use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::raise;
+
+use super::console::Console;
+use super::feed::{Ending, Feed, Pace, Update};
+use crate::cli::output::{OutputArgs, parse_interval};
+use crate::model::Text;
+use crate::model::summary::{Query, Summary};
+use crate::view::top::{App, Effect, Ledger, Process, Snapshot, Theme};
+
+enum Message {
+    Key(KeyEvent),
+    Resize,
+    Signal(i32),
+    /// The mailbox has a new snapshot.
+    Snapshot,
+    CommandLine(Process, String),
+    TerminalGone,
+    /// With the last snapshot.
+    Ended(Result<Ending>, Option<Snapshot>),
+}
+
+/// Holds only the newest, so that nothing piles up behind a stalled terminal.
+type Mailbox = Arc<Mutex<Option<Snapshot>>>;
+
+fn swap(mailbox: &Mailbox, new: Option<Snapshot>) -> Option<Snapshot> {
+    std::mem::replace(
+        &mut mailbox.lock().unwrap_or_else(PoisonError::into_inner),
+        new,
+    )
+}
+
+pub fn run(feed: Feed, query: Query) -> Result<ExitCode> {
+    let has_command = !feed.run.command.is_empty();
+    let (sender, messages) = mpsc::channel();
+    // Before the terminal is changed, so that no signal can leave it so.
+    forward_signals(sender.clone())?;
+    let theme = Theme {
+        has_colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+    };
+    let mut screen = Screen {
+        app: App::new(query.clone(), feed.pace.every(), feed.source.name(), theme),
+        console: Console::open(has_command)?,
+        pace: feed.pace.clone(),
+        mailbox: Mailbox::default(),
+        has_command,
+    };
+    forward_keys(sender.clone())?;
+    let lookups = look_up_command_lines(sender.clone())?;
+    publish(feed, screen.mailbox.clone(), sender)?;
+    let ended = screen.serve(&messages, &lookups);
+    drop(screen);
+
+    let Some((ending, last)) = ended? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    // The screen has gone, and with it what the command counted.
+    if let Some(last) = last.filter(|_| ending.command.is_some()) {
+        let summary = Summary::new(&last.setup, &last.total, &query, ending.command);
+        // The terminal may have gone too, and the command's status stands.
+        let _ = OutputArgs::default().open(true, false)?.print(&summary);
+    }
+    Ok(ending.exit)
+}
+
+struct Screen {
+    app: App,
+    console: Console,
+    pace: Pace,
+    mailbox: Mailbox,
+    has_command: bool,
+}
+
+impl Screen {
+    /// `None` if the user left before the source ended.
+    fn serve(
+        &mut self,
+        messages: &Receiver<Message>,
+        lookups: &Sender<Process>,
+    ) -> Result<Option<(Ending, Option<Snapshot>)>> {
+        let mut asked = None;
+        loop {
+            let wanted = self.app.unknown_command_line();
+            if let Some(process) = wanted.clone().filter(|_| wanted != asked) {
+                lookups.send(process)?;
+            }
+            asked = wanted;
+            let mut effect = self.console.draw(&mut self.app).err().map(|_| Effect::Quit);
+            // All that is waiting, so that a held key does not queue frames.
+            let mut next = if effect.is_none() {
+                Some(messages.recv()?)
+            } else {
+                None
+            };
+            loop {
+                match next {
+                    Some(Message::Ended(ending, last)) => return Ok(Some((ending?, last))),
+                    Some(message) => effect = self.handle(message),
+                    None if effect.is_none() => break,
+                    None => {}
+                }
+                if effect.take().is_some_and(|effect| !self.apply(effect)) {
+                    return self.quit(messages);
+                }
+                next = messages.try_recv().ok();
+            }
+        }
+    }
+
+    fn handle(&mut self, message: Message) -> Option<Effect> {
+        match message {
+            Message::Key(key) => return self.app.press(key, |text| parse_interval(text).ok()),
+            Message::Signal(SIGTSTP) => return Some(Effect::Suspend),
+            Message::Signal(SIGCONT) => return Some(Effect::Repaint),
+            // The source passes these on to CMD, and ends when that has.
+            Message::Signal(SIGINT | SIGTERM) if self.has_command => {
+                self.pace.stop.store(true, Relaxed)
+            }
+            Message::Signal(_) | Message::TerminalGone => return Some(Effect::Quit),
+            Message::Snapshot => self.app.show(swap(&self.mailbox, None)?),
+            Message::CommandLine(process, line) => self.app.learn_command_line(process, line),
+            Message::Resize | Message::Ended(..) => {}
+        }
+        None
+    }
+
+    /// False when it is time to quit.
+    fn apply(&mut self, effect: Effect) -> bool {
+        match effect {
+            Effect::Quit => return false,
+            Effect::SetInterval(every) => self.pace.set_every(every),
+            Effect::Repaint => return self.console.enter().is_ok(),
+            // SIGCONT brings the screen back.
+            Effect::Suspend => {
+                self.console.leave();
+                return raise(SIGSTOP).is_ok();
+            }
+        }
+        true
+    }
+
+    /// Only a source with a CMD is waited for: the kernel releases the rest with this process.
+    fn quit(&mut self, messages: &Receiver<Message>) -> Result<Option<(Ending, Option<Snapshot>)>> {
+        self.console.leave();
+        self.pace.stop.store(true, Relaxed);
+        if !self.has_command {
+            return Ok(None);
+        }
+        raise(SIGTERM)?;
+        loop {
+            if let Message::Ended(ending, last) = messages.recv()? {
+                return Ok(Some((ending?, last)));
+            }
+        }
+    }
+}
+
+fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
+    let thread = thread::Builder::new().name(name.into()).spawn(body);
+    thread.map(drop).context("cannot start a thread")
+}
+
+fn publish(feed: Feed, mailbox: Mailbox, sender: Sender<Message>) -> Result<()> {
+    spawn("source", move || {
+        let source = feed.source.name();
+        let mut ledger: Option<Ledger> = None;
+        let mut sink = |update| {
+            match (update, &mut ledger) {
+                (Update::Start(setup), old) => {
+                    let restarts = old.as_ref().map_or(0, |old| old.snapshot().restarts + 1);
+                    *old = Some(Ledger::new(setup, source.clone(), restarts));
+                }
+                (Update::Interval(interval, _), Some(ledger)) => ledger.add(interval),
+                (Update::Outage(cause), Some(ledger)) => {
+                    ledger.note_outage(format!("These figures are stale. Waiting for {cause}"));
+                }
+                (_, None) => {}
+            }
+            if swap(&mailbox, ledger.as_ref().map(Ledger::snapshot)).is_none() {
+                let _ = sender.send(Message::Snapshot);
+            }
+            Ok(())
+        };
+        let ending = catch_unwind(AssertUnwindSafe(|| feed.run(&mut sink)));
+        let ending = ending.unwrap_or_else(|_| Err(anyhow!("collection failed: this is a bug")));
+        let _ = sender.send(Message::Ended(
+            ending,
+            ledger.as_ref().map(Ledger::snapshot),
+        ));
+    })
+}
+
+fn forward_keys(sender: Sender<Message>) -> Result<()> {
+    spawn("keys", move || {
+        while let Ok(event) = event::read() {
+            let _ = match event {
+                Event::Key(key) => sender.send(Message::Key(key)),
+                _ => sender.send(Message::Resize),
+            };
+        }
+        let _ = sender.send(Message::TerminalGone);
+    })
+}
+
+fn forward_signals(sender: Sender<Message>) -> Result<()> {
+    let signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT]);
+    let mut signals = signals.context("cannot catch signals")?;
+    spawn("signals", move || {
+        for signal in &mut signals {
+            let _ = sender.send(Message::Signal(signal));
+        }
+    })
+}
+
+/// Reading a command line waits for the process's memory lock, which a stuck process may hold.
+fn look_up_command_lines(sender: Sender<Message>) -> Result<Sender<Process>> {
+    let (lookups, wanted) = mpsc::channel::<Process>();
+    spawn("proc", move || {
+        for process in wanted {
+            let line =
+                command_line(&process).unwrap_or_else(|_| "(gone, or hidden from us)".into());
+            let _ = sender.send(Message::CommandLine(process, line));
+        }
+    })?;
+    Ok(lookups)
+}
+
+fn command_line(process: &Process) -> io::Result<String> {
+    const MOST_BYTES: u64 = 4096;
+    let read = |file: &str| {
+        let file = std::fs::File::open(format!("/proc/{}/{file}", process.pid))?;
+        let mut bytes = Vec::new();
+        io::Read::read_to_end(&mut io::Read::take(file, MOST_BYTES), &mut bytes)?;
+        io::Result::Ok(bytes)
+    };
+    let line = read("cmdline")?;
+    // The pid may have been reused, or be another namespace's. Kernel threads add to their names.
+    if !Text::from_bytes(&read("comm")?)
+        .raw()
+        .starts_with(process.comm.raw())
+    {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    if line.is_empty() {
+        return Ok("(none: a kernel thread, or a process that has exited)".into());
+    }
+    let words: Vec<_> = line
+        .split(|&byte| byte == 0)
+        .map(Text::from_bytes)
+        .collect();
+    Ok(words.iter().map(Text::raw).collect::<Vec<_>>().join(" "))
+}

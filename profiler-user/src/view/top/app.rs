@@ -1,0 +1,381 @@
+//! What is on the screen, and the ways to change it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::ledger::Snapshot;
+use super::level::{self, Level};
+use super::theme::Theme;
+use crate::model::summary::columns::{self, Column};
+use crate::model::summary::{Figures, Key, Query, Row, Sort};
+use crate::model::{Interval, ProcessId, Role, Setup, Task, Text, Usage};
+
+const GROUPINGS: [Key; 6] = [
+    Key::Process,
+    Key::Thread,
+    Key::Comm,
+    Key::Cgroup,
+    Key::Cpu,
+    Key::Irq,
+];
+
+/// What keys do now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Mode {
+    Table,
+    Filter,
+    /// With the text typed so far, and whether Enter refused it.
+    Interval(String, bool),
+    /// With the first line shown.
+    Help(usize),
+    Warnings(usize),
+}
+
+/// A process whose command line the detail pane wants.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Process {
+    pub id: ProcessId,
+    pub pid: u32,
+    pub comm: Text,
+}
+
+pub struct App {
+    pub(super) theme: Theme,
+    /// Shown until the first snapshot says otherwise.
+    pub(super) source: String,
+    pub(super) every: Duration,
+    pub(super) shown: Option<Snapshot>,
+    /// While paused, the newest snapshot.
+    pub(super) held: Option<Snapshot>,
+    pub(super) mode: Mode,
+    pub(super) level: Level,
+    /// The levels that were drilled through, each with the row that was opened.
+    above: Vec<(Level, Row)>,
+    pub(super) sort: Option<Sort>,
+    pub(super) is_cumulative: bool,
+    pub(super) shows_cpus: bool,
+    pub(super) shows_detail: bool,
+    /// The event of the header's split and bars, and of the history.
+    pub(super) focus: usize,
+    /// The row that the cursor follows. With none, it stays on the first.
+    followed: Option<Row>,
+    pub(super) command_line: Option<(Process, String)>,
+
+    rows: Vec<Row>,
+    /// Places in `rows` that pass the filter, in order.
+    order: Vec<usize>,
+    /// Several keys may come between two frames, so rows are made when they are needed.
+    needs_rows: bool,
+    needs_order: bool,
+    pub(super) cursor: usize,
+    pub(super) first_row: usize,
+    pub(super) first_figure: usize,
+    /// Scroll sideways until the sorted column shows.
+    pub(super) seeks_sort: bool,
+    pub(super) page_rows: usize,
+}
+
+impl App {
+    pub fn new(query: Query, every: Duration, source: String, theme: Theme) -> Self {
+        Self {
+            theme,
+            source,
+            every,
+            shown: None,
+            held: None,
+            mode: Mode::Table,
+            sort: query.sort,
+            is_cumulative: false,
+            level: Level {
+                query,
+                opened: Vec::new(),
+                filter: String::new(),
+            },
+            above: Vec::new(),
+            shows_cpus: true,
+            shows_detail: false,
+            focus: 0,
+            followed: None,
+            command_line: None,
+            rows: Vec::new(),
+            order: Vec::new(),
+            needs_rows: false,
+            needs_order: false,
+            cursor: 0,
+            first_row: 0,
+            first_figure: 0,
+            seeks_sort: true,
+            page_rows: 1,
+        }
+    }
+
+    pub fn show(&mut self, snapshot: Snapshot) {
+        if let Some(held) = &mut self.held {
+            *held = snapshot;
+            return;
+        }
+        let events = &snapshot.setup.events;
+        match &self.shown {
+            None => {
+                let sorted = self.sort.and_then(|sort| sort.column.event());
+                self.focus = sorted.unwrap_or(columns::lead_event(events));
+            }
+            Some(old) if old.restarts != snapshot.restarts => {
+                if old.setup.events != *events {
+                    (self.sort, self.focus) = (None, columns::lead_event(events));
+                }
+                // Serials start again, so what was opened or followed may now be another's.
+                if let Some((top, _)) = self.above.drain(..).next() {
+                    self.level = top;
+                }
+                (self.followed, self.command_line) = (None, None);
+            }
+            Some(_) => {}
+        }
+        self.shown = Some(snapshot);
+        self.needs_rows = true;
+    }
+
+    /// The process under the cursor, if its command line is wanted and not known.
+    pub fn unknown_command_line(&mut self) -> Option<Process> {
+        self.refresh();
+        let known = self.command_line.as_ref().map(|known| &known.0);
+        (self.process()).filter(|process| self.shows_detail && known != Some(process))
+    }
+
+    pub fn learn_command_line(&mut self, process: Process, line: String) {
+        self.command_line = Some((process, line));
+    }
+
+    pub(super) fn process(&self) -> Option<Process> {
+        let row = self.selected()?;
+        Some(Process {
+            id: row.process_id?,
+            // Once it has exited, its pid may be another's.
+            pid: row
+                .pid
+                .filter(|_| !row.exited || row.tid != row.pid && row.tid.is_some())?,
+            comm: row.process_comm.clone().or(row.comm.clone())?,
+        })
+    }
+
+    /// The setup and the span on show, once there is one.
+    pub(super) fn span(&self) -> Option<(Arc<Setup>, Arc<Interval>)> {
+        let shown = self.shown.as_ref().filter(|it| !it.history.is_empty())?;
+        let span = if self.is_cumulative {
+            &shown.total
+        } else {
+            &shown.latest
+        };
+        Some((shown.setup.clone(), span.clone()))
+    }
+
+    pub(super) fn rows(&self) -> impl ExactSizeIterator<Item = &Row> + Clone {
+        self.order.iter().map(|&place| &self.rows[place])
+    }
+
+    pub(super) fn selected(&self) -> Option<&Row> {
+        self.order.get(self.cursor).map(|&place| &self.rows[place])
+    }
+
+    /// Every task of the session that belongs in `row`, with whether it has ended.
+    pub(super) fn tasks_of(&self, row: &Row) -> impl Iterator<Item = (&Task, bool)> {
+        let level = &self.level;
+        let entries = self.shown.iter().flat_map(|shown| &shown.total.tasks);
+        let within = entries.filter(move |it| {
+            level::holds(row, level.query.cgroup_depth, &it.task, it.cpu)
+                && level.admits(&it.task, it.cpu)
+        });
+        let is_thread = row.thread_id.is_some();
+        within.map(move |it| {
+            (
+                &*it.task,
+                it.process_exited || (is_thread && it.thread_exited),
+            )
+        })
+    }
+
+    /// A count shows as a rate, and a time as a share, unless the view is cumulative.
+    fn adapt(&self, column: Column) -> Column {
+        match (column, self.is_cumulative) {
+            (Column::Count(event), false) => Column::Rate(event),
+            (Column::Rate(event), true) => Column::Count(event),
+            (Column::CpuTime, false) => Column::CpuShare,
+            (Column::CpuShare, true) => Column::CpuTime,
+            _ => column,
+        }
+    }
+
+    /// The columns after the labels. Misses and ratios come first, as they must fit 80 cells.
+    pub(super) fn figures(&self, setup: &Setup) -> Vec<Column> {
+        let (events, query) = (&setup.events, &self.level.query);
+        let is_miss = |event: usize| matches!(events[event].role, Role::Misses(_));
+        let mut figures = columns::brief(events, query);
+        figures.retain(|column| !matches!(column, Column::Rate(_)));
+        figures.sort_by_key(|column| matches!(*column, Column::Count(event) if !is_miss(event)));
+        figures.extend((!query.has(Key::Irq)).then_some(Column::Switches));
+        let mut figures: Vec<_> = figures.into_iter().map(|it| self.adapt(it)).collect();
+        let sorted = self.sort(setup).column;
+        if !figures.contains(&sorted) && !columns::labels(query).contains(&sorted) {
+            figures.push(sorted);
+        }
+        figures
+    }
+
+    pub(super) fn sort(&self, setup: &Setup) -> Sort {
+        let all = columns::all(&setup.events, &self.level.query);
+        let query = Query {
+            sort: self.sort.filter(|sort| all.contains(&sort.column)),
+            ..self.level.query.clone()
+        };
+        let sort = query.sort_or_default(&setup.events);
+        let column = self.adapt(sort.column);
+        Sort { column, ..sort }
+    }
+
+    pub(super) fn refresh(&mut self) {
+        let Some((setup, span)) = self.span() else {
+            self.order.clear();
+            return;
+        };
+        if std::mem::take(&mut self.needs_rows) {
+            self.rows = self.level.rows(&setup, &span);
+            self.rows.extend(self.followed_but_absent(&span));
+            self.needs_order = true;
+        }
+        if std::mem::take(&mut self.needs_order) {
+            self.order = self.sort(&setup).order(&self.rows);
+            self.order
+                .retain(|&place| self.level.matches(&self.rows[place]));
+            self.order
+                .truncate(self.level.query.limit.unwrap_or(usize::MAX));
+            let followed = self.followed.as_ref().map(Row::id);
+            let place = followed.and_then(|id| self.rows().position(|row| row.id() == id));
+            self.cursor = place.unwrap_or(0);
+        }
+    }
+
+    /// The followed row with nothing counted, so that it does not vanish while it sleeps.
+    fn followed_but_absent(&self, span: &Interval) -> Option<Row> {
+        let followed = self.followed.as_ref().filter(|_| !self.is_cumulative)?;
+        let id = followed.id();
+        self.rows.iter().all(|row| row.id() != id).then(|| Row {
+            runs: 0,
+            exited: followed.exited
+                || (followed.process_id.is_some() && self.tasks_of(followed).any(|task| task.1)),
+            figures: Figures::within(Usage::default(), &span.totals.machine()),
+            ..followed.clone()
+        })
+    }
+
+    pub(super) fn move_cursor(&mut self, by: isize) {
+        self.refresh();
+        let last = self.order.len().saturating_sub(1);
+        self.cursor = self.cursor.saturating_add_signed(by).min(last);
+        self.followed = self.selected().cloned();
+    }
+
+    /// Puts the cursor back on the first row, whichever that is.
+    pub(super) fn stop_following(&mut self) {
+        (self.followed, self.needs_rows) = (None, true);
+    }
+
+    pub(super) fn edit_filter(&mut self, edit: impl FnOnce(&mut String)) {
+        edit(&mut self.level.filter);
+        self.followed = None;
+        self.needs_order = true;
+    }
+
+    pub(super) fn sort_by(&mut self, choose: impl FnOnce(&Self, &Setup) -> Sort) {
+        let Some((setup, _)) = self.span() else {
+            return;
+        };
+        let sort = choose(self, &setup);
+        self.focus = sort.column.event().unwrap_or(self.focus);
+        self.sort = Some(sort);
+        self.followed = self.followed.take().filter(|_| self.shows_detail);
+        (self.needs_order, self.seeks_sort) = (true, true);
+    }
+
+    pub(super) fn shift_sort(&mut self, by: isize) {
+        self.sort_by(|app, setup| {
+            let mut all = columns::labels(&app.level.query);
+            all.extend(app.figures(setup));
+            let sorted = app.sort(setup).column;
+            let place = all.iter().position(|&it| it == sorted).unwrap_or(0);
+            Sort::by(all[(place + all.len()).saturating_add_signed(by) % all.len()])
+        });
+    }
+
+    pub(super) fn toggle_cumulative(&mut self) {
+        self.is_cumulative ^= true;
+        self.needs_rows = true;
+    }
+
+    pub(super) fn toggle_pause(&mut self) {
+        match self.held.take() {
+            Some(newest) => self.show(newest),
+            None => self.held = self.shown.clone(),
+        }
+    }
+
+    fn has_tasks_per_cpu(&self) -> bool {
+        let mut entries = self.shown.iter().flat_map(|shown| &shown.total.tasks);
+        entries.any(|entry| entry.cpu.is_some())
+    }
+
+    fn go_to(&mut self, level: Level, followed: Option<Row>) {
+        (self.level, self.followed) = (level, followed);
+        (self.needs_rows, self.seeks_sort) = (true, true);
+    }
+
+    pub(super) fn regroup(&mut self, key: Key) {
+        self.above.clear();
+        self.go_to(self.level.regrouped(&[key]), None);
+    }
+
+    pub(super) fn cycle_grouping(&mut self, by: isize) {
+        let is_every_task = self.shown.iter().all(|it| it.setup.target.is_every_task());
+        let mut keys = GROUPINGS.to_vec();
+        keys.retain(|&key| key != Key::Cpu || is_every_task || self.has_tasks_per_cpu());
+        let place = keys.iter().position(|&key| self.level.query.has(key));
+        let place = (place.unwrap_or(0) + keys.len()).saturating_add_signed(by);
+        self.regroup(keys[place % keys.len()]);
+    }
+
+    /// Beyond the deepest cgroup there is no limit.
+    pub(super) fn change_depth(&mut self, by: isize) {
+        if !self.level.query.has(Key::Cgroup) {
+            return;
+        }
+        let entries = self.shown.iter().flat_map(|shown| &shown.total.tasks);
+        let depths = entries.map(|entry| entry.task.cgroup.raw().matches('/').count());
+        let deepest = depths.max().unwrap_or(1);
+        let mut level = self.level.clone();
+        let depth = level.query.cgroup_depth.unwrap_or(deepest).min(deepest);
+        let depth = depth.saturating_add_signed(by).max(1);
+        level.query.cgroup_depth = (depth < deepest).then_some(depth);
+        self.go_to(level, None);
+    }
+
+    /// Goes into the row under the cursor. False if there is nothing in it.
+    pub(super) fn drill(&mut self) -> bool {
+        self.refresh();
+        let Some(row) = self.selected().cloned() else {
+            return false;
+        };
+        let Some(inside) = self.level.open(&row, self.has_tasks_per_cpu()) else {
+            return false;
+        };
+        self.above.push((self.level.clone(), row));
+        self.go_to(inside, None);
+        true
+    }
+
+    pub(super) fn climb(&mut self) -> bool {
+        let above = self.above.pop();
+        above
+            .map(|(level, row)| self.go_to(level, Some(row)))
+            .is_some()
+    }
+}

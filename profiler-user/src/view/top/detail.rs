@@ -1,0 +1,108 @@
+//! The pane about the row under the cursor.
+
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use super::app::App;
+use super::header::LEVELS;
+use super::names;
+use crate::model::Setup;
+use crate::model::summary::Row;
+use crate::model::summary::columns::Column;
+use crate::view::number::{self, exact};
+use crate::view::text::terminal;
+
+const LABEL: usize = 9;
+
+pub fn pane(app: &App, setup: &Setup, width: usize) -> Vec<Line<'static>> {
+    let Some(row) = app.selected().filter(|_| app.shows_detail) else {
+        return Vec::new();
+    };
+    let ended = if row.exited { " (exited)" } else { "" };
+    let title = names::head(&format!("── {}{ended} ", names::row(row)), width);
+    let mut title = Line::styled(title, Style::new().bold());
+    title.push_span("─".repeat(width.saturating_sub(title.width())));
+    let mut lines = vec![title];
+    let room = width.saturating_sub(LABEL);
+    let mut push = |label: &str, text: String| {
+        let label = Span::styled(format!("{label:LABEL$}"), app.theme.accent());
+        lines.push(vec![label, names::head(&terminal(&text), room).into()].into());
+    };
+
+    if let Some(process) = app.process() {
+        let known = app.command_line.as_ref().filter(|known| known.0 == process);
+        let mut parts = names::wrap(known.map_or("…", |known| &known.1), room).into_iter();
+        push("command", parts.next().unwrap_or_default());
+        let rest: Vec<_> = parts.collect();
+        if !rest.is_empty() {
+            push("", rest.join(" "));
+        }
+    }
+    let latest = || {
+        app.tasks_of(row)
+            .map(|task| task.0)
+            .max_by_key(|task| task.key)
+    };
+    let of_process = row
+        .process_id
+        .and_then(|_| latest())
+        .map(|task| &task.cgroup);
+    if let Some(cgroup) = row.cgroup.as_ref().or(of_process) {
+        push("cgroup", names::tail(&terminal(cgroup.raw()), room));
+    }
+
+    let (event, usage) = (app.focus, &row.figures.usage);
+    let name = Column::Count(event).title(&setup.events);
+    let figure = |column: Column| number::cell(column, column.value(row, 0));
+    let mut counted = format!("{} {name}", figure(Column::Count(event)));
+    if row.irq.is_some() {
+        push("ran", format!("{} times", exact(row.runs)));
+    } else {
+        let time = number::milliseconds(usage.cpu_ns);
+        let (slices, uncertain) = (exact(usage.slices), exact(usage.uncertain_slices));
+        push(
+            "ran",
+            format!("{time} ms in {slices} slices, {uncertain} of them uncertain"),
+        );
+        let taken = [
+            (Column::Hardirq(event), "hardirq"),
+            (Column::Softirq(event), "softirq"),
+        ];
+        let taken = taken.into_iter().filter(|it| it.0.is_separated(setup));
+        let taken: Vec<_> = taken
+            .map(|it| format!("{} {}", figure(it.0), it.1))
+            .collect();
+        if !taken.is_empty() {
+            counted += &format!("; taken out: {}", taken.join(", "));
+        }
+    }
+    push("counted", counted);
+    push("history", history(app, setup, row, room));
+    lines
+}
+
+/// The rate in each past interval, oldest first, scaled to the peak. A gap is `?`.
+fn history(app: &App, setup: &Setup, row: &Row, width: usize) -> String {
+    let history = app.shown.iter().flat_map(|shown| &shown.history);
+    let rates = history.rev().take(width.saturating_sub(14)).map(|past| {
+        let parts = past
+            .parts
+            .iter()
+            .filter(|part| app.level.includes(setup, row, &part.0));
+        let count: f64 = parts.map(|part| part.1[app.focus] as f64).sum();
+        past.is_measured
+            .then(|| count * 1e9 / past.duration_ns.max(1) as f64)
+    });
+    let rates: Vec<_> = rates.collect();
+    let peak = rates.iter().flatten().copied().reduce(f64::max);
+    let level = |rate: &Option<f64>| match rate.zip(peak) {
+        None => '?',
+        Some((0.0, _)) => '_',
+        Some((rate, peak)) => LEVELS[(rate / peak * (LEVELS.len() - 1) as f64).round() as usize],
+    };
+    let levels: String = rates.iter().rev().map(level).collect();
+    match peak {
+        Some(peak) => format!("{levels}  peak {}/s", number::scaled(peak)),
+        None => levels,
+    }
+}

@@ -1,0 +1,306 @@
+//! The lines above the table: the source, the machine's totals, their split, the CPUs, warnings.
+
+use ratatui::style::{Color, Style};
+use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr as _;
+
+use super::app::App;
+use super::{names, pages};
+use crate::model::summary::columns::{self, Column, Value};
+use crate::model::summary::{Contexts, Figures, Row, warnings_of};
+use crate::model::{Setup, Totals};
+use crate::view::number::{self, NOT_COUNTED};
+use crate::view::text::terminal;
+
+pub const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const NARROWEST_BAR: usize = 26;
+
+struct Share {
+    name: &'static str,
+    glyph: &'static str,
+    colour: Color,
+    /// `None` where the context is not separated.
+    figures: Option<Figures>,
+}
+
+fn shares(contexts: &Contexts) -> [Share; 5] {
+    let share = |name, glyph, colour, figures| Share {
+        name,
+        glyph,
+        colour,
+        figures,
+    };
+    let unattributed = Some(contexts.unattributed).filter(|it| !it.usage.counts.is_zero());
+    [
+        share("tasks", "█", Color::Green, Some(contexts.tasks)),
+        share("softirq", "▓", Color::Magenta, contexts.softirq),
+        share("hardirq", "▒", Color::Red, contexts.hardirq),
+        share("idle", "░", Color::Blue, Some(contexts.idle)),
+        share("unattributed", "?", Color::Yellow, unattributed),
+    ]
+}
+
+pub fn title(app: &App, width: usize) -> Line<'static> {
+    let source = app
+        .shown
+        .as_ref()
+        .map_or(&app.source, |shown| &shown.source);
+    let mut states = Vec::new();
+    if app
+        .held
+        .iter()
+        .chain(&app.shown)
+        .take(1)
+        .any(|it| it.outage.is_some())
+    {
+        states.push(Span::styled(" DISCONNECTED ", app.theme.alert()));
+    }
+    if app.held.is_some() {
+        states.push(Span::styled(" PAUSED ", app.theme.warning().reversed()));
+    }
+    let mut host = String::new();
+    if let Some((setup, span)) = app.span() {
+        let ns = i128::from(span.totals.end_ns) + i128::from(setup.wall_offset_ns);
+        let time = jiff::Timestamp::from_nanosecond(ns).unwrap_or_default();
+        let time = time.to_zoned(jiff::tz::TimeZone::system());
+        states.push(format!(" {}", time.strftime("%T")).into());
+        host = format!(" on {}", terminal(setup.host.name.raw()));
+    }
+    let name = "cacheslice";
+    let taken = name.len() + states.iter().map(Span::width).sum::<usize>();
+    let room = width.saturating_sub(taken);
+    let mut middle = format!("  source: {}", terminal(source));
+    if host.width() + middle.width() <= room {
+        middle.insert_str(0, &host);
+    }
+    let middle = names::head(&middle, room);
+    let gap = " ".repeat(room.saturating_sub(middle.width()));
+    let mut spans = vec![
+        Span::styled(name, Style::new().bold()),
+        middle.into(),
+        gap.into(),
+    ];
+    spans.extend(states);
+    spans.into()
+}
+
+/// At most `room` lines. The bars give way first, and the warnings last.
+pub fn machine(
+    app: &App,
+    setup: &Setup,
+    totals: &Totals,
+    width: usize,
+    room: usize,
+) -> Vec<Line<'static>> {
+    let contexts = Contexts::new(setup, &totals.machine());
+    let mut notices = notices(app, width);
+    notices.truncate(room);
+    let room = room - notices.len();
+    let mut lines = sums(app, setup, &contexts, totals.duration_ns(), width);
+    lines.extend(split(app, setup, &contexts, width));
+    lines.truncate(room);
+    if app.shows_cpus {
+        let room = room - lines.len();
+        lines.extend(cpus(app, setup, totals, width, room.min((room / 4).max(2))));
+    }
+    lines.extend(notices);
+    lines
+}
+
+/// Fills lines with whole items. Those beyond `most` lines are left out.
+fn flow(items: Vec<Vec<Span<'static>>>, width: usize, most: usize) -> Vec<Line<'static>> {
+    let mut lines: Vec<Line<'_>> = Vec::new();
+    for item in items {
+        let needed: usize = item.iter().map(Span::width).sum();
+        match lines.last_mut() {
+            Some(line) if line.width() + 2 + needed <= width => {
+                line.push_span("  ");
+                line.extend(item);
+            }
+            _ => lines.push(item.into()),
+        }
+    }
+    lines.truncate(most);
+    lines
+}
+
+/// An event's count in the view's unit, in at most 7 cells unless it was not counted.
+fn amount(app: &App, figures: Figures, event: usize, duration_ns: u64) -> String {
+    match Column::Rate(event).value(&Row::of(figures), duration_ns) {
+        Value::Unmeasured => NOT_COUNTED.into(),
+        _ if app.is_cumulative => number::scaled(figures.usage.counts[event] as f64),
+        rate => number::cell(Column::Rate(event), rate),
+    }
+}
+
+fn sums(
+    app: &App,
+    setup: &Setup,
+    contexts: &Contexts,
+    duration_ns: u64,
+    width: usize,
+) -> Vec<Line<'static>> {
+    let (events, all) = (&setup.events, Row::of(contexts.raw));
+    // Values are padded, so that lines do not come and go as they change.
+    let item = |column: Column, value: String, width: usize| {
+        let name = format!("{} ", terminal(&column.title(events)));
+        vec![
+            name.into(),
+            Span::styled(format!("{value:<width$}"), Style::new().bold()),
+        ]
+    };
+    let mut items = Vec::new();
+    for event in 0..events.len() {
+        items.push(item(
+            Column::Count(event),
+            amount(app, contexts.raw, event, duration_ns),
+            7,
+        ));
+        for column in columns::derived(events, event) {
+            items.push(item(
+                column,
+                number::cell(column, column.value(&all, duration_ns)),
+                5,
+            ));
+        }
+    }
+    flow(items, width, 3)
+}
+
+fn split(app: &App, setup: &Setup, contexts: &Contexts, width: usize) -> Vec<Line<'static>> {
+    let name = Column::Count(app.focus).title(&setup.events);
+    let name = format!("{}:", terminal(&name));
+    let whole = contexts.raw.usage.counts[app.focus];
+    let mut items = vec![vec![Span::styled(name, app.theme.accent())]];
+    for share in shares(contexts) {
+        let value = match share.figures.as_ref().map(Figures::counts) {
+            None if share.name == "unattributed" => continue,
+            None => "in tasks".into(),
+            Some(Some(counts)) if whole != 0 => match counts[app.focus] {
+                0 => "0%".into(),
+                part if part == whole => "100%".into(),
+                part => match 100.0 * part as f64 / whole as f64 {
+                    ..1.0 => "<1%".into(),
+                    percent => format!("{:.0}%", percent.min(99.0)),
+                },
+            },
+            Some(_) => "-".into(),
+        };
+        let glyph = Span::styled(share.glyph, app.theme.colour(share.colour));
+        items.push(vec![glyph, format!(" {} {value:<4}", share.name).into()]);
+    }
+    flow(items, width, 2)
+}
+
+/// A bar for each CPU, scaled to the busiest; or, where those do not fit, one cell for each.
+fn cpus(
+    app: &App,
+    setup: &Setup,
+    totals: &Totals,
+    width: usize,
+    room: usize,
+) -> Vec<Line<'static>> {
+    let event = app.focus;
+    let busiest = totals.cpus.values().map(|cpu| cpu.raw[event]).max();
+    let scale = |count: u64, cells: usize| {
+        (count as f64 / busiest.unwrap_or(0).max(1) as f64 * cells as f64).round() as usize
+    };
+    let cpus: Vec<_> = (totals.cpus.iter())
+        .map(|(cpu, totals)| (cpu, Contexts::new(setup, totals)))
+        .collect();
+    let digits = cpus.last().map_or(1, |last| last.0.to_string().len());
+    let most_abreast = (width + 1) / NARROWEST_BAR;
+    if cpus.is_empty() || room == 0 {
+        return Vec::new();
+    }
+    if cpus.len() > most_abreast * room {
+        // Where even those do not fit, a cell stands for the busiest of a few neighbours.
+        let per_line = width.saturating_sub(digits + 5).max(1);
+        let together = cpus.len().div_ceil(per_line * room);
+        let cell = |cpus: &[(&u32, Contexts)]| {
+            let counts = cpus.iter().filter_map(|cpu| cpu.1.raw.counts());
+            let most = counts.map(|counts| counts[event]).max();
+            most.map_or('?', |most| LEVELS[scale(most, LEVELS.len() - 1)])
+        };
+        let lines = cpus.chunks(per_line * together).map(|cpus| {
+            let cells: String = cpus.chunks(together).map(cell).collect();
+            let label = format!("CPU {:>digits$} ", cpus[0].0);
+            vec![
+                label.into(),
+                Span::styled(cells, app.theme.colour(Color::Green)),
+            ]
+            .into()
+        });
+        return lines.collect();
+    }
+
+    let abreast = cpus.len().div_ceil(room).max(2).min(most_abreast);
+    let cells = ((width + 1) / abreast).saturating_sub(digits + 14);
+    let lines = cpus.chunks(abreast).map(|cpus| {
+        let mut line = Line::default();
+        for (cpu, contexts) in cpus {
+            line.push_span(format!("CPU{cpu:<digits$}["));
+            if !contexts.raw.is_measured() {
+                line.push_span(format!("{NOT_COUNTED:>0$}] ", cells + 8));
+                continue;
+            }
+            let (mut sum, mut drawn) = (0u64, 0);
+            for share in shares(contexts) {
+                sum = sum.saturating_add(share.figures.map_or(0, |it| it.usage.counts[event]));
+                let end = scale(sum, cells).clamp(drawn, cells);
+                let glyphs = share.glyph.repeat(end - drawn);
+                line.push_span(Span::styled(glyphs, app.theme.colour(share.colour)));
+                drawn = end;
+            }
+            let amount = amount(app, contexts.raw, event, totals.duration_ns());
+            line.push_span(format!("{amount:>0$}] ", cells - drawn + 8));
+        }
+        line
+    });
+    lines.collect()
+}
+
+/// Warnings. Their number of lines depends only on the run, so that the table does not jump.
+pub fn notices(app: &App, width: usize) -> Vec<Line<'static>> {
+    let Some(shown) = &app.shown else {
+        return Vec::new();
+    };
+    let standing = pages::standing(&shown.setup);
+    let span = if app.is_cumulative {
+        &shown.total
+    } else {
+        &shown.latest
+    };
+    let passing = warnings_of(&shown.setup, &span.totals).split_off(shown.setup.warnings.len());
+    let room = if standing.is_empty() && shown.outage.is_none() {
+        1
+    } else {
+        2
+    };
+    // One of each kind comes first, so that neither hides the other.
+    let all: Vec<_> = (shown.outage.iter())
+        .chain(standing.first())
+        .chain(&passing)
+        .chain(standing.iter().skip(1))
+        .collect();
+    let width = width.saturating_sub(2);
+    let mut lines = match all[..] {
+        [only] => names::wrap(only, width),
+        _ => all.iter().map(|text| terminal(text).into_owned()).collect(),
+    };
+    let is_cut = lines.len() > room || lines.iter().any(|line| line.width() > width);
+    lines.truncate(room);
+    if let Some(last) = lines.last_mut().filter(|_| is_cut) {
+        let more = " (w: more)";
+        *last = names::head(last, width.saturating_sub(more.len())) + more;
+    }
+    lines.resize(room, String::new());
+    let line = |(place, text): (usize, String)| {
+        let mark = if place < all.len() { '!' } else { ' ' };
+        Line::styled(
+            format!("{mark} {}", names::head(&text, width)),
+            app.theme.warning(),
+        )
+    };
+    lines.into_iter().enumerate().map(line).collect()
+}

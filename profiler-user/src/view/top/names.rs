@@ -1,0 +1,102 @@
+//! Names as the screen shows them: inert, recognisable, and cut to fit.
+
+use unicode_width::{UnicodeWidthChar as _, UnicodeWidthStr as _};
+
+use crate::model::summary::Row;
+use crate::view::text::terminal;
+
+/// A cgroup's path, with systemd's escaped dashes undone, and container ids as short as
+/// `docker ps` prints them.
+pub fn cgroup(path: &str) -> String {
+    const SHORT_ID: usize = 12;
+    let path = path.replace("\\x2d", "-");
+    let is_separator = |c: char| !c.is_ascii_alphanumeric();
+    let mut short = String::with_capacity(path.len());
+    for piece in path.split_inclusive(is_separator) {
+        let word = piece.trim_end_matches(is_separator);
+        let is_id = word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+        short += if is_id { &word[..SHORT_ID] } else { word };
+        short += &piece[word.len()..];
+    }
+    terminal(&short).into_owned()
+}
+
+/// A row in a few words.
+pub fn row(row: &Row) -> String {
+    let name = row.comm.as_ref().or(row.irq.as_ref().map(|irq| &irq.1));
+    let words = [
+        row.cgroup.as_ref().map(|path| cgroup(path.raw())),
+        name.map(|name| terminal(name.raw()).into_owned()),
+        row.tid.or(row.pid).map(|id| id.to_string()),
+        row.cpu.map(|cpu| format!("CPU {cpu}")),
+    ];
+    words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+fn fitting(chars: impl Iterator<Item = char>, mut room: usize) -> impl Iterator<Item = char> {
+    chars.map_while(move |c| {
+        room = room.checked_sub(c.width().unwrap_or(0))?;
+        Some(c)
+    })
+}
+
+/// At most `width` cells of the text's beginning.
+pub fn head(text: &str, width: usize) -> String {
+    match width {
+        _ if text.width() <= width => text.into(),
+        0 => String::new(),
+        _ => fitting(text.chars(), width - 1).chain(['…']).collect(),
+    }
+}
+
+/// At most `width` cells of the text's end, which is the telling part of a path.
+pub fn tail(text: &str, width: usize) -> String {
+    if text.width() <= width || width == 0 {
+        return head(text, width);
+    }
+    let backwards: Vec<_> = fitting(text.chars().rev(), width - 1)
+        .chain(['…'])
+        .collect();
+    backwards.into_iter().rev().collect()
+}
+
+/// Inert lines of at most `width` cells, broken between words where possible.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    let text = terminal(text);
+    let mut rest = text.trim();
+    let mut lines = Vec::new();
+    while let Some(first) = rest.chars().next() {
+        let fits: usize = fitting(rest.chars(), width).map(char::len_utf8).sum();
+        let mut end = fits.max(first.len_utf8());
+        if end < rest.len() && !rest[end..].starts_with(' ') {
+            end = rest[..end].rfind(' ').unwrap_or(end);
+        }
+        lines.push(rest[..end].trim_end().to_owned());
+        rest = rest[end..].trim_start();
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{cgroup, head, tail, wrap};
+
+    #[test]
+    fn units_and_containers_are_recognisable() {
+        let id = "0123456789abcdef".repeat(4);
+        assert_eq!(
+            cgroup(&format!("/system.slice/docker-{id}.scope")),
+            "/system.slice/docker-0123456789ab.scope"
+        );
+        assert_eq!(cgroup(&format!("/docker/{id}")), "/docker/0123456789ab");
+        assert_eq!(cgroup(r"/serial\x2dgetty.slice"), "/serial-getty.slice");
+    }
+
+    #[test]
+    fn cuts_by_cells() {
+        assert_eq!(head("数据库", 5), "数据…");
+        assert_eq!(tail("/a/b/c.service", 11), "…/c.service");
+        assert_eq!(wrap("one two three", 7), ["one two", "three"]);
+        assert_eq!(wrap("数据", 1), ["数", "据"]);
+    }
+}

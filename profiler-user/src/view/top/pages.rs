@@ -1,0 +1,100 @@
+//! The pages that replace the table: help, and all warnings.
+
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+
+use super::app::{App, Mode};
+use super::keys::HELP;
+use super::names;
+use crate::model::Setup;
+use crate::model::summary::columns::Column;
+use crate::model::summary::warnings_of;
+
+const LEGEND: [(&str, &str); 5] = [
+    ("x", "It has exited. With no pid, it sums many of that name"),
+    (
+        "!",
+        "Incomplete: the counters were stopped for some of its time",
+    ),
+    ("~", "A stand-in, which only approximates its name"),
+    (
+        "MISS% MPKI",
+        "Of the event to the left: share of accesses, per 1000 instructions",
+    ),
+    ("IPC", "Instructions per cycle"),
+];
+
+/// What holds for the whole run.
+pub fn standing(setup: &Setup) -> Vec<String> {
+    let stand_ins = setup.events.iter().filter(|event| event.stand_in);
+    let stand_ins = stand_ins.map(|it| format!("~{} is a stand-in: {}", it.name, it.description));
+    setup.warnings.iter().cloned().chain(stand_ins).collect()
+}
+
+pub fn page(app: &mut App, width: usize, room: usize) -> Vec<Line<'static>> {
+    let lines = match app.mode {
+        Mode::Help(_) => help(app, width),
+        _ => warnings(app, width),
+    };
+    app.page_rows = room.max(1);
+    let (Mode::Help(first) | Mode::Warnings(first)) = &mut app.mode else {
+        return Vec::new();
+    };
+    *first = lines.len().saturating_sub(room).min(*first);
+    lines.into_iter().skip(*first).take(room).collect()
+}
+
+fn heading(text: &'static str) -> Line<'static> {
+    Line::styled(text, Style::new().bold())
+}
+
+/// `text` wrapped beside `label`, or under it if that is wider than `indent`.
+fn item(label: &str, text: &str, style: Style, indent: usize, width: usize) -> Vec<Line<'static>> {
+    let mut labels = names::wrap(label, width);
+    let beside = labels.pop_if(|last| last.chars().count() < indent);
+    let mut lines: Vec<_> = labels
+        .into_iter()
+        .map(|it| Line::styled(it, style))
+        .collect();
+    let mut label = beside.unwrap_or_default();
+    for text in names::wrap(text, width.saturating_sub(indent)) {
+        let label = format!("{:indent$}", std::mem::take(&mut label));
+        lines.push(vec![Span::styled(label, style), text.into()].into());
+    }
+    lines
+}
+
+fn help(app: &App, width: usize) -> Vec<Line<'static>> {
+    let item = |label: &str, text: &str| item(label, text, app.theme.accent(), 19, width);
+    let mut lines = vec![heading("Keys")];
+    lines.extend(HELP.iter().flat_map(|(keys, text)| item(keys, text)));
+    lines.push(heading("Marks, columns and events"));
+    lines.extend(LEGEND.iter().flat_map(|(mark, text)| item(mark, text)));
+    if let Some(shown) = &app.shown {
+        let events = &shown.setup.events;
+        for (place, event) in events.iter().enumerate() {
+            lines.extend(item(
+                &Column::Count(place).title(events),
+                &event.description,
+            ));
+        }
+    }
+    lines
+}
+
+fn warnings(app: &App, width: usize) -> Vec<Line<'static>> {
+    let mut all = Vec::new();
+    if let Some(shown) = &app.shown {
+        all.extend(shown.outage.clone());
+        all.extend(standing(&shown.setup));
+        let counted = warnings_of(&shown.setup, &shown.total.totals);
+        all.extend(counted.into_iter().skip(shown.setup.warnings.len()));
+    }
+    let mut lines = vec![heading("Warnings since top began")];
+    lines.extend(
+        all.iter()
+            .flat_map(|text| item("!", text, app.theme.warning(), 2, width)),
+    );
+    lines.extend(all.is_empty().then(|| "There are none.".into()));
+    lines
+}

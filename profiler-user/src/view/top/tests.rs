@@ -1,0 +1,372 @@
+//! Screens, drawn on a backend in memory.
+
+use std::time::{Duration, Instant};
+
+use proptest::prelude::{ProptestConfig, prop, proptest};
+use ratatui::Terminal;
+use ratatui::backend::TestBackend;
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use ratatui::style::Color;
+
+use super::{App, Effect, Ledger, Theme};
+use crate::model::summary::Query;
+use crate::model::summary::fixture::{entry, event, interval, paused_interval, setup};
+use crate::model::{Interval, Role, Setup};
+
+const ENTER: &str = "\n";
+const ESC: &str = "\x1b";
+
+struct Top {
+    app: App,
+    ledger: Ledger,
+    terminal: Terminal<TestBackend>,
+    seconds: u64,
+}
+
+fn machine() -> Interval {
+    let container = format!("/system.slice/docker-{}.scope", "ab".repeat(32));
+    let mut gone = entry(30, 30, "cc1", "/user.slice", 50);
+    (gone.thread_exited, gone.process_exited) = (true, true);
+    interval(vec![
+        entry(10, 10, "postgres", "/system.slice/postgresql.service", 2000),
+        entry(10, 11, "postgres", "/system.slice/postgresql.service", 1000),
+        entry(20, 20, "redis", &container, 700),
+        gone,
+    ])
+}
+
+impl Top {
+    fn of(setup: Setup, first: Interval) -> Self {
+        let theme = Theme { has_colour: true };
+        let mut top = Self {
+            app: App::new(
+                Query::default(),
+                Duration::from_secs(1),
+                "soon".into(),
+                theme,
+            ),
+            ledger: Ledger::new(setup, "own collector".into(), 0),
+            terminal: Terminal::new(TestBackend::new(80, 24)).unwrap(),
+            seconds: 0,
+        };
+        top.tick(first);
+        top
+    }
+
+    fn new() -> Self {
+        Self::of(setup(), machine())
+    }
+
+    fn tick(&mut self, mut interval: Interval) {
+        interval.totals.start_ns += self.seconds * 1_000_000_000;
+        interval.totals.end_ns += self.seconds * 1_000_000_000;
+        self.seconds += 1;
+        self.ledger.add(interval);
+        self.app.show(self.ledger.snapshot());
+    }
+
+    fn key(&mut self, key: impl Into<KeyEvent>) -> Option<Effect> {
+        self.app.press(key.into(), |text| {
+            text.parse().ok().map(Duration::from_secs)
+        })
+    }
+
+    /// Types, and returns the screen.
+    fn press(&mut self, keys: &str) -> String {
+        for key in keys.chars() {
+            self.key(match key {
+                '\n' => KeyCode::Enter,
+                '\x1b' => KeyCode::Esc,
+                '←' => KeyCode::Left,
+                '→' => KeyCode::Right,
+                _ => KeyCode::Char(key),
+            });
+        }
+        let frame = self.terminal.draw(|frame| self.app.draw(frame)).unwrap();
+        let lines = frame.buffer.content.chunks(frame.area.width.max(1).into());
+        let lines = lines.map(|cells| cells.iter().map(|cell| cell.symbol()).collect::<String>());
+        lines
+            .map(|line| line.trim_end().to_owned() + "\n")
+            .collect()
+    }
+}
+
+/// Whether some line has these words, whatever the space between them.
+#[track_caller]
+fn shows(screen: &str, words: &str) {
+    let squeeze = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+    let found = screen.lines().any(|line| squeeze(line).contains(words));
+    assert!(found, "no {words:?} in\n{screen}");
+}
+
+#[track_caller]
+fn in_order(screen: &str, first: &str, second: &str) {
+    let places = screen.find(first).zip(screen.find(second));
+    assert!(
+        places.is_some_and(|(a, b)| a < b),
+        "no {first} before {second} in\n{screen}"
+    );
+}
+
+#[test]
+fn the_first_screen_fits_80_by_24() {
+    let screen = Top::new().press("");
+    shows(&screen, "source: own collector");
+    shows(&screen, "llc-misses 3.82k/s MISS% 25.0% MPKI 10.00");
+    shows(
+        &screen,
+        "llc-misses: █ tasks 98% ▓ softirq 1% ▒ hardirq <1% ░ idle <1%",
+    );
+    shows(&screen, "3.79k/s] CPU1[");
+    shows(&screen, "PID COMMAND %CPU llc-misses▼ MISS% MPKI IPC");
+    shows(&screen, "10 postgres 0.2 3.00k/s 25.0% 10.00 2.00");
+    shows(&screen, "x 30 cc1");
+    shows(screen.lines().last().unwrap(), "q quit h help / filter");
+}
+
+#[test]
+fn it_draws_before_there_is_data() {
+    let mut top = Top::new();
+    top.app = App::new(
+        Query::default(),
+        Duration::ZERO,
+        "soon".into(),
+        top.app.theme,
+    );
+    let screen = top.press("j>RgHSpce\n\x1b");
+    shows(&screen, "source: soon");
+    shows(&screen, "Waiting for the first interval");
+}
+
+#[test]
+fn sorts_by_any_column_and_scrolls_to_it() {
+    let mut top = Top::new();
+    in_order(&top.press(""), "postgres", "cc1");
+    in_order(&top.press("R"), "cc1", "postgres");
+    let by_name = top.press("<<");
+    shows(&by_name, "COMMAND▲");
+    in_order(&by_name, "postgres", "redis");
+    in_order(&by_name, "cc1", "postgres");
+    assert!(!by_name.contains("SWITCHES"));
+    shows(&top.press("<<"), "SWITCHES▼");
+    shows(&top.press("M"), "llc-misses▼");
+}
+
+#[test]
+fn filters_while_typing() {
+    let mut top = Top::new();
+    let screen = top.press("/RE");
+    assert!(screen.contains("redis") && screen.contains("postgres") && !screen.contains("cc1"));
+    assert!(!top.press("d").contains("postgres"));
+    shows(&top.press("q"), "Nothing matches");
+    shows(&top.press(ESC), "processes: 3");
+    shows(&top.press("/20\n"), "processes matching \"20\": 1");
+}
+
+#[test]
+fn drills_from_cgroup_to_thread_and_back() {
+    let mut top = Top::new();
+    shows(&top.press("ggg"), "docker-abababababab.scope");
+    shows(&top.press("-"), "/system.slice 0.3 3.70k/s");
+    let processes = top.press(ENTER);
+    shows(&processes, "processes in /system.slice: 2");
+    assert!(!processes.contains("cc1"));
+    let threads = top.press(ENTER);
+    shows(&threads, "threads in /system.slice > postgres 10: 2");
+    shows(&threads, "10 11 postgres postgres");
+    shows(&top.press("\x1b\x1b"), "cgroups to depth 1: 2");
+}
+
+#[test]
+fn a_cpu_opens_into_its_interrupts() {
+    let mut top = Top::new();
+    shows(&top.press("gggg"), "CPUs: 2");
+    shows(&top.press("j\n"), "1 softirq NET_RX 3 20/s");
+    shows(&top.press("\x1bg"), "softirq NET_RX 6 40/s");
+}
+
+#[test]
+fn pause_freezes_the_screen_and_loses_nothing() {
+    let mut top = Top::new();
+    let frozen = top.press(" ");
+    shows(&frozen, "PAUSED");
+    top.tick(interval(vec![entry(10, 10, "postgres", "/", 1 << 54)]));
+    assert_eq!(top.press(""), frozen);
+    let screen = top.press(" S");
+    shows(&screen, "cumulative over 2 s");
+    shows(&screen, "18,014,398,509,484,984");
+    shows(&screen, "x 30 cc1");
+}
+
+#[test]
+fn details_follow_a_process_through_its_sleep() {
+    let mut top = Top::new();
+    assert_eq!(top.app.unknown_command_line(), None);
+    top.press("jc");
+    let process = top.app.unknown_command_line().unwrap();
+    assert_eq!(process.pid, 20);
+    top.app
+        .learn_command_line(process, "redis-server \x1b[2J".into());
+    assert_eq!(top.app.unknown_command_line(), None);
+    shows(
+        &top.press(""),
+        "counted 700 llc-misses; taken out: 0 hardirq, 0 softirq",
+    );
+    top.tick(interval(vec![entry(10, 10, "postgres", "/", 9)]));
+    top.tick(paused_interval());
+    let screen = top.press("");
+    shows(&screen, r"command redis-server \x1b[2J");
+    shows(&screen, "history █_? peak 700/s");
+}
+
+#[test]
+fn what_was_not_counted_is_not_zero() {
+    let mut top = Top::of(setup(), paused_interval());
+    let screen = top.press("");
+    shows(&screen, "llc-misses not counted");
+    shows(&screen, "10 db 0.1 - -");
+    shows(&screen, "! Counting was paused");
+    assert!(!screen.contains("0/s"), "{screen}");
+    top.tick(machine());
+    shows(&top.press("w"), "Counting was paused for up to 1.000 s");
+}
+
+#[test]
+fn says_what_is_a_stand_in_or_not_separated() {
+    let mut setup = setup();
+    setup.events[0].stand_in = true;
+    setup.softirq_separated = false;
+    let mut top = Top::of(setup, machine());
+    let screen = top.press("");
+    shows(&screen, "~llc-misses▼ ~MISS% ~MPKI IPC");
+    shows(&screen, "! ~llc-misses is a stand-in");
+    shows(&screen, "softirq in tasks");
+    shows(&top.press("h"), "Reverse the order");
+    shows(&top.press(&"j".repeat(40)), "cycles what cycles counts");
+}
+
+#[test]
+fn survives_a_daemon_that_returns_with_other_events() {
+    let mut top = Top::new();
+    top.press(">>>>\nc");
+    top.ledger.note_outage("it hung up".into());
+    top.app.show(top.ledger.snapshot());
+    shows(&top.press(""), "DISCONNECTED");
+    let mut setup = setup();
+    setup.events = vec![event("page-faults", Role::Other)];
+    top.ledger = Ledger::new(setup, "daemon".into(), 1);
+    top.app.show(top.ledger.snapshot());
+    top.press("");
+    top.tick(machine());
+    let screen = top.press("");
+    shows(&screen, "processes: 3");
+    shows(&screen, "page-faults▼");
+    assert!(!screen.contains("DISCONNECTED"));
+}
+
+#[test]
+fn many_cpus_get_a_cell_each() {
+    let mut many = machine();
+    let quiet = many.totals.cpus[&1];
+    many.totals.cpus.extend((2..512).map(|cpu| (cpu, quiet)));
+    let screen = Top::of(setup(), many).press("");
+    shows(&screen, "CPU 0 █▁▁▁");
+    shows(&screen, "10 postgres");
+}
+
+#[test]
+fn no_colour_means_none() {
+    let mut top = Top::new();
+    top.app.theme.has_colour = false;
+    for keys in ["", "c ", "h"] {
+        top.press(keys);
+        let mut cells = top.terminal.backend().buffer().content.iter();
+        assert!(cells.all(|cell| (cell.fg, cell.bg) == (Color::Reset, Color::Reset)));
+    }
+}
+
+#[test]
+fn keys_reach_the_program() {
+    let mut top = Top::new();
+    shows(&top.press("dx\n"), "Not an interval");
+    top.press("\x1bd5");
+    assert_eq!(
+        top.key(KeyCode::Enter),
+        Some(Effect::SetInterval(Duration::from_secs(5)))
+    );
+    top.press("/");
+    let interrupt = KeyEvent::new(KeyCode::Char('c'), KeyModifiers::CONTROL);
+    assert_eq!(top.key(interrupt), Some(Effect::Quit));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(64))]
+
+    #[test]
+    fn any_keys_at_any_size_draw_only_inert_text(
+        steps in prop::collection::vec(("[jk<>RMPNgGH+\\-cSp1ewhd/←→\n\x1b]{0,4}", 0..130u16, 0..40u16), 1..12)
+    ) {
+        let mut hostile = machine();
+        hostile.tasks.push(entry(7, 7, "\x1b[2J\n数据\u{202e}", "/\u{9b}数据库/b", 9000));
+        let mut top = Top::of(setup(), hostile);
+        for (keys, width, height) in steps {
+            top.terminal.backend_mut().resize(width, height);
+            let screen = top.press(&keys);
+            assert!(!screen.contains(['\x1b', '\u{9b}', '\u{202e}']));
+        }
+    }
+}
+
+/// Run with `cargo test --release -p profiler-user --lib key_to_frame -- --ignored --nocapture`.
+#[test]
+#[ignore = "a benchmark"]
+fn key_to_frame_with_20000_threads() {
+    const ROUNDS: usize = 21;
+    let threads = (1..=20_000u32).map(|tid| {
+        let (name, cgroup) = (
+            format!("worker-{tid}"),
+            format!("/system.slice/{}.service", tid / 100),
+        );
+        entry(
+            tid / 10,
+            tid,
+            &name,
+            &cgroup,
+            u64::from(tid.wrapping_mul(2_654_435_761) >> 12),
+        )
+    });
+    let busy = interval(threads.collect());
+    let mut top = Top::of(setup(), busy.clone());
+    top.terminal.backend_mut().resize(160, 50);
+    shows(&top.press("H"), "threads: 20,000");
+    // Each with the keys that undo it.
+    let cases = [
+        ("move", "j", "k"),
+        ("sort by figure", ">", "M"),
+        ("sort by name", "<<", "M"),
+        ("filter", "/9", ESC),
+        ("cumulative", "S", "S"),
+        ("details", "c", "c"),
+        ("regroup", "HH", ""),
+    ];
+    eprintln!("ms from a key to its frame: median and worst of {ROUNDS}");
+    for (name, keys, undo) in cases {
+        // The worst moment for a key is just as an interval arrives.
+        let [alone, with_interval] = [false, true].map(|arrives| {
+            let mut times = [(); ROUNDS].map(|()| {
+                top.ledger.add(busy.clone());
+                let start = Instant::now();
+                if arrives {
+                    top.app.show(top.ledger.snapshot());
+                }
+                top.press(keys);
+                let elapsed = start.elapsed();
+                top.press(undo);
+                elapsed.as_secs_f64() * 1e3
+            });
+            times.sort_by(f64::total_cmp);
+            format!("{:6.1} {:6.1}", times[ROUNDS / 2], times[ROUNDS - 1])
+        });
+        eprintln!("{name:15} alone {alone}   with a new interval {with_interval}");
+    }
+}

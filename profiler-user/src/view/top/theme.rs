@@ -1,0 +1,34 @@
+//! Colours. Nothing is told by colour alone.
+
+use ratatui::style::{Color, Style};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Theme {
+    pub has_colour: bool,
+}
+
+impl Theme {
+    pub(super) fn colour(self, colour: Color) -> Style {
+        if self.has_colour {
+            Style::new().fg(colour)
+        } else {
+            Style::new()
+        }
+    }
+
+    pub(super) fn warning(self) -> Style {
+        self.colour(Color::Yellow)
+    }
+
+    pub(super) fn alert(self) -> Style {
+        self.colour(Color::Red).bold().reversed()
+    }
+
+    pub(super) fn accent(self) -> Style {
+        self.colour(Color::Cyan)
+    }
+
+    pub(super) fn headings(self) -> Style {
+        self.colour(Color::Green).reversed()
+    }
+}
