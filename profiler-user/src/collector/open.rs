@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use profiler_common::config::TargetKey;
+use profiler_common::task::Entry;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::cgroups::CgroupPaths;
@@ -17,6 +18,10 @@ use crate::host::{Host, format_cpu_list, monotonic_ns, raise_limits};
 use crate::model::{Interrupts, Setup, Totals};
 
 const FEWEST_TASKS: u32 = 32_768;
+/// Upper estimates of kernel memory: an entry with the hash table's share, a CPU, and the rest.
+const TASK_BYTES: u64 = size_of::<Entry>() as u64 + 96;
+const CPU_BYTES: u64 = 32 << 10;
+const FIXED_BYTES: u64 = 1 << 20;
 /// For programs, their links, maps and the rest of the process.
 const FIXED_FDS: u64 = 128;
 /// Beside its counters, each CPU may have a ring, a timer and samplers.
@@ -38,6 +43,14 @@ impl Collector {
         let news_bytes = live.clamp(1, 16).next_power_of_two() << 20;
         let config = config::config(&btf, &options, !nmi_lines.is_empty(), news_bytes)?;
         let max_tasks = options.max_tasks.unwrap_or_else(default_max_tasks);
+        let slice_bytes = u64::from(options.slice_ring_bytes.unwrap_or(0)) * u64::from(live);
+        host.require_locked_memory(
+            u64::from(max_tasks) * TASK_BYTES
+                + u64::from(news_bytes)
+                + slice_bytes
+                + possible.len() as u64 * CPU_BYTES
+                + FIXED_BYTES,
+        )?;
         let sizes = [
             ("TASKS", max_tasks),
             ("LINES", 512 + 64 * live),
@@ -137,6 +150,7 @@ fn describe(host: &Host, options: &Options, online: &[u32]) -> Setup {
     }
     if hardirq_separated {
         warnings.extend(host.interrupt_blind_spots());
+        warnings.extend(options.events.read_cost_warning());
     }
     let named = options.target.cpus.iter().flatten().copied();
     let offline: Vec<_> = named.filter(|cpu| !online.contains(cpu)).collect();

@@ -1,0 +1,3 @@
+fn main() -> anyhow::Result<()> {
+    cacheslice_bench::main()
+}

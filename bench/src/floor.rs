@@ -1,0 +1,104 @@
+//! The least that any such profiler can cost: BPF programs on the same tracepoints that make the
+//! same counter reads, and do nothing with them. They are assembled here, to stay out of the product.
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use perf_event_open_sys::bindings::perf_event_attr;
+
+use crate::sys::{bpf, bpf_object, open_event};
+
+const MAP_CREATE: u32 = 0;
+const MAP_UPDATE: u32 = 2;
+const PROG_LOAD: u32 = 5;
+const RAW_TRACEPOINT_OPEN: u32 = 17;
+const MAP_TYPE_PERF_EVENT_ARRAY: u64 = 4;
+const PROG_TYPE_RAW_TRACEPOINT: u64 = 17;
+const HELPER_PERF_EVENT_READ: u32 = 22;
+
+/// Those that a kernel lacks are left out.
+const INTERRUPTS: [&str; 7] = [
+    "softirq",
+    "irq_handler",
+    "local_timer",
+    "reschedule",
+    "call_function",
+    "call_function_single",
+    "irq_work",
+];
+
+/// Attached until the descriptors are dropped.
+pub fn attach(events: &[perf_event_attr], cpus: &[u32]) -> Result<Vec<OwnedFd>> {
+    let mut held = Vec::new();
+    let mut code = Vec::new();
+    for &event in events {
+        let map =
+            counter_map(event, cpus, &mut held).context("cannot open the floor's counters")?;
+        code.extend([
+            instruction(0x18, 0x11, map.as_raw_fd() as u32), // r1 = the map
+            0,
+            instruction(0xb4, 0x02, u32::MAX), // w2 = the current CPU
+            instruction(0x85, 0, HELPER_PERF_EVENT_READ),
+        ]);
+        held.push(map);
+    }
+    code.extend([instruction(0xb7, 0, 0), instruction(0x95, 0, 0)]); // return 0
+
+    let edges = INTERRUPTS.map(|name| [format!("{name}_entry"), format!("{name}_exit")]);
+    for tracepoint in edges.into_iter().flatten().chain(["sched_switch".into()]) {
+        match hook(&code, &tracepoint) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            link => held.push(link.with_context(|| format!("cannot hook {tracepoint}"))?),
+        }
+    }
+    Ok(held)
+}
+
+fn instruction(operation: u8, registers: u8, immediate: u32) -> u64 {
+    u64::from(operation) | u64::from(registers) << 8 | u64::from(immediate) << 32
+}
+
+fn counter_map(
+    event: perf_event_attr,
+    cpus: &[u32],
+    held: &mut Vec<OwnedFd>,
+) -> io::Result<OwnedFd> {
+    let slots = u64::from(cpus.iter().max().map_or(1, |last| last + 1));
+    let sizes = [MAP_TYPE_PERF_EVENT_ARRAY | 4 << 32, 4 | slots << 32];
+    // SAFETY: the type, key size, value size and number of entries.
+    let map = unsafe { bpf_object(MAP_CREATE, &sizes) }?;
+    for cpu in cpus {
+        let counter = open_event(event, *cpu)?;
+        let (key, value) = (std::ptr::from_ref(cpu), counter.as_raw_fd());
+        let attr = [
+            map.as_raw_fd() as u64,
+            key as u64,
+            &raw const value as u64,
+            0,
+        ];
+        // SAFETY: the map, and pointers to a key and a value of four bytes.
+        unsafe { bpf(MAP_UPDATE, &attr) }?;
+        held.push(counter);
+    }
+    Ok(map)
+}
+
+/// A program for each tracepoint, or the kernel would skip one that interrupts itself.
+fn hook(code: &[u64], tracepoint: &str) -> io::Result<OwnedFd> {
+    let (kind_and_length, name) = (
+        PROG_TYPE_RAW_TRACEPOINT | (code.len() as u64) << 32,
+        CString::new(tracepoint)?,
+    );
+    let attr = [
+        kind_and_length,
+        code.as_ptr() as u64,
+        c"GPL".as_ptr() as u64,
+    ];
+    // SAFETY: the type, the length, and pointers to the code and the licence.
+    let program = unsafe { bpf_object(PROG_LOAD, &attr) }?;
+    let attr = [name.as_ptr() as u64, program.as_raw_fd() as u64];
+    // SAFETY: a pointer to the name, and the program.
+    unsafe { bpf_object(RAW_TRACEPOINT_OPEN, &attr) }
+}

@@ -1,0 +1,138 @@
+//! The things whose cost is compared.
+
+use std::os::fd::OwnedFd;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use cacheslice_tests::{Run, Running, Summary, cacheslice, sys::pin};
+use perf_event_open_sys::bindings::perf_event_attr;
+use tempfile::TempDir;
+
+use crate::{Cpus, floor, sys};
+
+/// A command that says when counting has begun, and ends it when its input is closed.
+pub const UNTIL_TOLD: [&str; 4] = ["--", "sh", "-c", "echo counting; read -r line; true"];
+
+/// Names, and the type and config that cacheslice resolved each to.
+#[derive(Clone)]
+pub struct Events(Vec<(String, u32, u64)>);
+
+impl Events {
+    pub fn of(summary: &Summary) -> Result<Self> {
+        let events = summary.0["events"].as_array().into_iter().flatten();
+        let events = events.map(|event| {
+            let encoding = &event["encodings"][0];
+            let (kind, config) = (encoding["kind"].as_u64()?, encoding["config"][0].as_u64()?);
+            Some((event["name"].as_str()?.to_owned(), kind as u32, config))
+        });
+        let events: Vec<_> = events
+            .collect::<Option<_>>()
+            .context("no event encodings")?;
+        ensure!(events.len() == 4, "--events takes four events");
+        Ok(Self(events))
+    }
+
+    pub fn first(&self, count: usize) -> Self {
+        Self(self.0[..count].to_vec())
+    }
+
+    pub fn names(&self) -> String {
+        let names: Vec<_> = self.0.iter().map(|event| event.0.as_str()).collect();
+        names.join(",")
+    }
+
+    fn attributes(&self) -> Vec<perf_event_attr> {
+        let attr = |&(_, type_, config): &(_, _, _)| perf_event_attr {
+            type_,
+            config,
+            ..Default::default()
+        };
+        self.0.iter().map(attr).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Observer {
+    /// Shows what the method cannot resolve.
+    None,
+    Floor,
+    Totals,
+    TotalsHardirqOnly,
+    Record,
+    PerfStat,
+    PerfRecord,
+}
+
+/// An observer at work.
+pub struct Observing {
+    process: Option<Running>,
+    _floor: Vec<OwnedFd>,
+    _files: TempDir,
+}
+
+impl Observer {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::None => "no observer",
+            Self::Floor => "the floor",
+            Self::Totals => "`cacheslice stat -a`",
+            Self::TotalsHardirqOnly => "the same, `--interrupts hardirq`",
+            Self::Record => "`cacheslice record -a`",
+            Self::PerfStat => "`perf stat -p`",
+            Self::PerfRecord => "`perf record -a`, `:S` group",
+        }
+    }
+
+    /// Returns once it is counting, with this thread on the working CPU. `pids` are the
+    /// processes for an observer that counts per task.
+    pub fn start(self, events: &Events, cpus: Cpus, pids: &[u32]) -> Result<Observing> {
+        let files = tempfile::tempdir()?;
+        let (names, output) = (events.names(), files.path().join("output"));
+        let pids: Vec<_> = pids.iter().map(u32::to_string).collect();
+        let perf = |words: String| {
+            let mut perf = Command::new("perf");
+            perf.args(words.split(' '));
+            perf
+        };
+        let command = match self {
+            Self::None | Self::Floor => None,
+            Self::Totals => Some(cacheslice(&format!("stat -a -e {names}"))),
+            Self::TotalsHardirqOnly => Some(cacheslice(&format!(
+                "stat -a --interrupts hardirq -e {names}"
+            ))),
+            Self::Record => Some(cacheslice(&format!("record -a -e {names}"))),
+            Self::PerfStat => Some(perf(format!("stat -p {} -e {names}", pids.join(",")))),
+            Self::PerfRecord => Some(perf(format!(
+                "record -a -B -N --no-bpf-event -c 1 -e {{sched:sched_switch,{names}}}:S"
+            ))),
+        };
+        pin(cpus.aside)?;
+        let process = command.map(|mut command| {
+            let mut process = command.arg("-o").arg(output).args(UNTIL_TOLD).start()?;
+            process.stdout_line("counting")?;
+            anyhow::Ok(process)
+        });
+        let floor = (self == Self::Floor)
+            .then(|| floor::attach(&events.attributes(), &[cpus.work, cpus.aside]));
+        pin(cpus.work)?;
+        Ok(Observing {
+            process: process.transpose()?,
+            _floor: floor.transpose()?.unwrap_or_default(),
+            _files: files,
+        })
+    }
+}
+
+impl Observing {
+    /// What its own process has used so far.
+    pub fn cpu_ns(&self) -> Result<u64> {
+        (self.process.as_ref()).map_or(Ok(0), |process| sys::cpu_ns(process.pid()))
+    }
+
+    pub fn stop(self) -> Result<()> {
+        if let Some(process) = self.process {
+            process.finish()?.expect_status(0)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+//! Results, as Markdown tables.
+
+pub fn table(title: &str, head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+    println!("\n## {title}\n\n| {} |", head.join(" | "));
+    println!("|{}", "---|".repeat(head.len()));
+    for row in rows {
+        println!("| {} |", row.join(" | "));
+    }
+}
+
+/// Figures beside their targets.
+#[derive(Default)]
+pub struct Figures(Vec<Vec<String>>);
+
+impl Figures {
+    pub fn note(&mut self, what: &str, measured: String) {
+        self.add(what, measured, String::new(), "");
+    }
+
+    pub fn at_most(&mut self, what: &str, measured: f64, target: f64) {
+        self.judge(
+            what,
+            measured,
+            format!("at most {target}"),
+            measured <= target,
+        );
+    }
+
+    pub fn at_least(&mut self, what: &str, measured: f64, target: f64) {
+        self.judge(
+            what,
+            measured,
+            format!("at least {target}"),
+            measured >= target,
+        );
+    }
+
+    fn judge(&mut self, what: &str, measured: f64, target: String, is_met: bool) {
+        let verdict = if is_met { "met" } else { "MISSED" };
+        self.add(what, format!("{measured:.2}"), target, verdict);
+    }
+
+    fn add(&mut self, what: &str, measured: String, target: String, verdict: &str) {
+        (self.0).push(vec![what.into(), measured, target, verdict.into()]);
+    }
+
+    pub fn print(self, title: &str) {
+        table(title, &["figure", "measured", "target", ""], self.0);
+    }
+}

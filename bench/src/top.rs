@@ -1,0 +1,126 @@
+//! How soon the real `top`, on a terminal, shows its first rows and answers a key.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::process::Child;
+use std::sync::RwLock;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use cacheslice_tests::cacheslice;
+
+use crate::observer::Events;
+use crate::report::Figures;
+use crate::statistics::Estimate;
+use crate::sys;
+
+const THREADS: usize = 20_000;
+/// Each sorts all rows anew.
+const KEYS: &[u8] = b"RRNP";
+
+pub fn measure(events: &Events) -> Result<()> {
+    let mut figures = Figures::default();
+    let starts = (0..7).map(|_| {
+        let start = Instant::now();
+        // Our own row is there as soon as any is.
+        Top::start(events)?.wait_for("bench")?;
+        Ok(start.elapsed().as_secs_f64() * 1e3)
+    });
+    let starts = Estimate::of(&starts.collect::<Result<Vec<_>>>()?);
+    figures.at_most(
+        "ms to the first screen with rows, median",
+        starts.median,
+        500.0,
+    );
+
+    let mut top = Top::start(events)?;
+    top.wait_for("bench")?;
+    let answers = with_busy_threads(|| {
+        thread::sleep(Duration::from_secs(3));
+        let keys = KEYS.iter().cycle().take(100);
+        keys.map(|&key| top.answer_ms(key))
+            .collect::<Result<Vec<_>>>()
+    })?;
+    let slowest = answers.iter().copied().fold(0.0, f64::max);
+    let what = format!("ms to answer a key with {THREADS} threads");
+    figures.note(&format!("{what}, median"), Estimate::of(&answers).show(1));
+    figures.at_most(&format!("{what}, slowest of 100"), slowest, 50.0);
+    figures.print("top");
+    Ok(())
+}
+
+/// Each thread runs once a second, so that all have rows in every interval.
+fn with_busy_threads<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let running = RwLock::new(());
+    thread::scope(|scope| {
+        let _guard = running.write();
+        for _ in 0..THREADS {
+            let small = thread::Builder::new().stack_size(64 << 10);
+            small.spawn_scoped(scope, || {
+                while running.try_read().is_err() {
+                    thread::sleep(Duration::from_secs(1));
+                }
+            })?;
+        }
+        work()
+    })
+}
+
+struct Top {
+    child: Child,
+    keyboard: File,
+    screen: Receiver<Vec<u8>>,
+}
+
+impl Top {
+    fn start(events: &Events) -> Result<Self> {
+        let (keyboard, theirs) = sys::terminal()?;
+        let child = cacheslice(&format!("top --by thread -e {}", events.names()))
+            .env("TERM", "xterm")
+            .stdin(theirs.try_clone()?)
+            .stdout(theirs)
+            .spawn()?;
+        let ((sender, screen), mut output) = (mpsc::channel(), keyboard.try_clone()?);
+        thread::spawn(move || {
+            let mut bytes = [0; 1 << 16];
+            while let Ok(count @ 1..) = output.read(&mut bytes)
+                && sender.send(bytes[..count].to_vec()).is_ok()
+            {}
+        });
+        Ok(Self {
+            child,
+            keyboard,
+            screen,
+        })
+    }
+
+    fn next_output(&self) -> Result<Vec<u8>> {
+        (self.screen.recv_timeout(Duration::from_secs(10))).context("top draws nothing")
+    }
+
+    fn wait_for(&self, text: &str) -> Result<()> {
+        let mut seen = Vec::new();
+        while !String::from_utf8_lossy(&seen).contains(text) {
+            seen.extend(self.next_output()?);
+        }
+        Ok(())
+    }
+
+    fn answer_ms(&mut self, key: u8) -> Result<f64> {
+        thread::sleep(Duration::from_millis(70));
+        self.screen.try_iter().for_each(drop);
+        let start = Instant::now();
+        self.keyboard.write_all(&[key])?;
+        self.next_output()?;
+        Ok(start.elapsed().as_secs_f64() * 1e3)
+    }
+}
+
+impl Drop for Top {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
