@@ -15,8 +15,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::Signal;
 
-use self::command::Command;
-use self::signals::Signals;
+pub use self::command::Command;
+pub use self::signals::Signals;
 use self::watch::TargetWatch;
 use super::output::{parse_duration, parse_interval};
 use crate::collector::Collector;
