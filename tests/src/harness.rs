@@ -34,6 +34,8 @@ impl Need {
             (!found).then(|| format!("needs {name}, which `cargo xtask test` provides"))
         };
         match self {
+            // Every guest has these, so a doubt there must fail the test and not skip it.
+            Self::Bpf | Self::Cgroups if Guest::current().is_some() => None,
             Self::Bpf => machine::bpf()
                 .err()
                 .map(|cause| format!("needs BPF: {cause}")),

@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::UdpSocket;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{mem, ptr};
@@ -216,22 +216,23 @@ pub(crate) fn power_off() -> io::Result<()> {
     }
 }
 
-/// Creates and closes the smallest BPF map.
+/// Asks for the first BPF map's id. Unlike creating a map, that needs no locked memory.
 pub(crate) fn probe_bpf() -> io::Result<()> {
-    const MAP_CREATE: libc::c_long = 0;
-    const ARRAY: u32 = 2;
-    let attr: [u32; 4] = [ARRAY, 4, 4, 1]; // Type, key size, value size, entries.
-    // SAFETY: the kernel reads only the size given, and the new descriptor is ours.
-    unsafe {
-        let fd = checked(libc::syscall(
+    const MAP_GET_NEXT_ID: libc::c_long = 12;
+    let mut attr = [0_u32; 3];
+    // SAFETY: the kernel touches only the size given.
+    let result = unsafe {
+        libc::syscall(
             libc::SYS_bpf,
-            MAP_CREATE,
-            attr.as_ptr(),
+            MAP_GET_NEXT_ID,
+            attr.as_mut_ptr(),
             size_of_val(&attr),
-        ))?;
-        drop(OwnedFd::from_raw_fd(fd as i32));
+        )
+    };
+    match checked(result) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// A perf counter of everything on one CPU, which owes nothing to cacheslice.
