@@ -6,16 +6,12 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::{Census, label, owner};
-use crate::sampler::Sampling;
 use crate::trace::Excerpt;
 use crate::view::text::terminal;
 
 /// Returns warnings. Where several events were sampled, each is a root, as weights do not mix.
-pub fn write(
-    excerpt: &Excerpt<'_>,
-    sampling: &Sampling,
-    out: &mut impl Write,
-) -> Result<Vec<String>> {
+pub fn write(excerpt: &Excerpt<'_>, out: &mut impl Write) -> Result<Vec<String>> {
+    let sampling = &excerpt.trace.require_sampling("--format folded")?;
     let mut stacks = BTreeMap::<String, u64>::new();
     let census = Census::take(excerpt, sampling, false, |sample, context| {
         let mut stack = String::new();

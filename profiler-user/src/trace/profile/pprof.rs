@@ -10,7 +10,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::{Census, label, owner};
-use crate::sampler::{Context, DataSource, Named, Rate, Sampling};
+use crate::sampler::{Context, DataSource, Named, Rate};
 use crate::symbols::Source;
 use crate::trace::Excerpt;
 use crate::view::text::terminal;
@@ -199,11 +199,8 @@ impl Builder {
 }
 
 /// Returns warnings. The values are the number of samples, and then each event's weight.
-pub fn write(
-    excerpt: &Excerpt<'_>,
-    sampling: &Sampling,
-    out: &mut impl Write,
-) -> Result<Vec<String>> {
+pub fn write(excerpt: &Excerpt<'_>, out: &mut impl Write) -> Result<Vec<String>> {
+    let sampling = &excerpt.trace.require_sampling("--format pprof")?;
     let mut builder = Builder::default();
     builder.string("");
     let mut types = vec![builder.value_type("samples", "count")];

@@ -13,7 +13,7 @@ use crate::model::summary::{Key, Query, Summary, cgroup_ancestor};
 use crate::model::{ProcessId, TaskKey, Text, WrongCall};
 use crate::sampler::{Context, DataSource, Named, Sample, Sampling, is_kernel_address};
 use crate::symbols::{Location, Source};
-use crate::trace::Excerpt;
+use crate::trace::{Excerpt, Trace};
 use crate::view::Format;
 
 /// What `--sort` can name for samples.
@@ -156,7 +156,7 @@ pub struct Profile {
 
 impl Profile {
     /// Makes sure that the trace can be grouped so, and says what it sampled.
-    pub fn check(trace: &crate::trace::Trace, query: &Query) -> Result<Sampling> {
+    fn check(trace: &Trace, query: &Query) -> Result<Sampling> {
         let names: Vec<_> = query.by.iter().map(|key| key.name()).collect();
         let option = format!("--by {}", names.join(","));
         let wrong = |text: String| Err(WrongCall(text).into());

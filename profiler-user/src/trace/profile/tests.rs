@@ -226,12 +226,7 @@ fn a_strangers_symbol_stays_text_in_every_format() {
     assert!(report(setup(), &samples, &[Key::Code], Format::Csv).contains(",'=a;b"));
     let mut out = Vec::new();
     with_excerpt(setup(), &samples, |excerpt| {
-        folded::write(
-            excerpt,
-            &excerpt.trace.require_sampling("").unwrap(),
-            &mut out,
-        )
-        .unwrap()
+        folded::write(excerpt, &mut out).unwrap()
     });
     assert_eq!(out, b"app;main;=a:b\\x1b[2J\\n 9\n");
 }
