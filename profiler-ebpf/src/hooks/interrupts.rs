@@ -16,9 +16,10 @@ use crate::maps::{self, LINES, ThisCpu, has_option};
 const LINE: u64 = 1 << 32;
 const VECTOR: u64 = 2 << 32;
 
+/// The kernel zero-extends it. Narrowing it here would hide a bounds check from Linux 5.10's verifier.
 #[inline(always)]
 fn number(ctx: &RawTracePointContext) -> u64 {
-    (ctx.arg::<u64>(0) as u32).into()
+    ctx.arg(0)
 }
 
 /// An NMI can arrive inside any of our programs, so it must not touch their state.

@@ -24,11 +24,11 @@ pub fn sched_switch(ctx: RawTracePointContext) {
     if left_open {
         anomaly::unpaired_interrupt(cpu);
     }
-    let (preempted, previous) = (ctx.arg::<u64>(0) as u8 != 0, Task(ctx.arg(1)));
+    let (preempted, previous) = (ctx.arg::<u64>(0) != 0, Task(ctx.arg(1)));
     let state = if preempted {
         Task::RUNNING
     } else if has_option(option::STATE_ARGUMENT) {
-        (ctx.arg::<u64>(3) as u32).into()
+        ctx.arg(3)
     } else {
         previous.state()
     };

@@ -256,7 +256,16 @@ impl Collector {
 
     /// All since the last interval.
     pub fn interval(&mut self) -> Result<Interval> {
-        self.read(false)?;
+        self.read_interval(false)
+    }
+
+    /// The same for an interval that nobody waits for, which leaves spared CPUs alone.
+    pub fn interval_sparing(&mut self) -> Result<Interval> {
+        self.read_interval(true)
+    }
+
+    fn read_interval(&mut self, spare: bool) -> Result<Interval> {
+        self.read(spare)?;
         self.tasks.scan()?;
         Ok(self.take_interval())
     }
