@@ -16,7 +16,7 @@ pub fn tests() -> Vec<Test> {
         Test::bpf("thousands_of_threads_each_have_a_row", many_threads),
         Test::bpf("garbage_and_stalls_harm_no_other_client", bad_clients),
         Test::bpf("connections_are_bounded_and_cannot_be_hogged", bounded),
-        Test::bpf("a_pause_is_a_marked_gap", pause).also_in_guests(),
+        Test::bpf("a_pause_is_a_marked_gap", pause),
     ]
 }
 

@@ -6,8 +6,10 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
-use anyhow::Result;
-use cacheslice_tests::{MARK, Run, Test, binary, cacheslice_unprivileged, eventually, workload};
+use anyhow::{Result, ensure};
+use cacheslice_tests::{
+    Guest, MARK, Run, Skip, Test, binary, cacheslice_unprivileged, eventually, workload,
+};
 
 use super::rig::{Peer, Place, ready, steps};
 
@@ -132,6 +134,16 @@ fn access() -> Result<()> {
 }
 
 fn capabilities() -> Result<()> {
+    // Above 2, Debian's kernels demand CAP_SYS_ADMIN.
+    const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
+    if Guest::current().is_some() {
+        fs::write(PARANOID, "2")?;
+    }
+    let paranoid = fs::read_to_string(PARANOID)?.trim().parse::<i32>()?;
+    ensure!(
+        paranoid <= 2,
+        Skip("needs kernel.perf_event_paranoid of at most 2".into())
+    );
     let place = Place::new()?;
     chown(place.path(""), Some(65533), None)?;
     let mut command = workload("daemon confined");
