@@ -1,7 +1,6 @@
 //! Work with known counts. `workload("AREA WORD...")` calls that module's `run` in a new process.
 
 mod daemon;
-mod diagnostics;
 mod sampling;
 mod steps;
 mod top;
@@ -13,7 +12,6 @@ pub fn run(args: &[String]) -> Result<()> {
     let (area, args) = args.split_first().context("which workload?")?;
     match area.as_str() {
         "daemon" => daemon::run(args),
-        "diagnostics" => diagnostics::run(args),
         "sampling" => sampling::run(args),
         "steps" => steps::run(args),
         "top" => top::run(args),
