@@ -3,7 +3,6 @@
 mod daemon;
 mod sampling;
 mod steps;
-mod top;
 mod trace;
 
 use anyhow::{Context, Result, bail};
@@ -14,7 +13,6 @@ pub fn run(args: &[String]) -> Result<()> {
         "daemon" => daemon::run(args),
         "sampling" => sampling::run(args),
         "steps" => steps::run(args),
-        "top" => top::run(args),
         "trace" => trace::run(args),
         _ => bail!("no such workload"),
     }

@@ -1,7 +1,0 @@
-//! Workloads for the `top` tests.
-
-use anyhow::{Result, bail};
-
-pub fn run(args: &[String]) -> Result<()> {
-    bail!("no such workload: {args:?}")
-}
