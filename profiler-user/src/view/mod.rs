@@ -9,6 +9,14 @@ mod tests;
 pub mod text;
 pub mod top;
 
+use crate::model::EventInfo;
+
+/// A note for each event that only approximates its name, which headings mark with `~`.
+pub fn stand_in_notes(events: &[EventInfo]) -> impl Iterator<Item = String> {
+    let stand_ins = events.iter().filter(|event| event.stand_in);
+    stand_ins.map(|event| format!("~{} is a stand-in: {}", event.name, event.description))
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     #[default]

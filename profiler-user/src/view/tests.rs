@@ -198,7 +198,7 @@ fn stand_ins_and_additions_show() {
     summary.mark_incomplete();
     for part in [
         "~llc-misses ~RATE ~MISS% ~MPKI",
-        "~ llc-misses is a stand-in: what",
+        "~llc-misses is a stand-in: what",
         "Worst slices\nnone",
         "100 incomplete",
     ] {

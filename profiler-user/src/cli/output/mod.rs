@@ -27,7 +27,7 @@ pub struct OutputArgs {
     /// Order rows by an event, or by cpu_ns, rate, ratio, mpki, ipc, pid, comm and the like
     #[arg(long, value_name = "COLUMN")]
     pub sort: Option<String>,
-    /// Show only the first N rows [default: 25 in a table, all in JSON and CSV]
+    /// Show only the first N rows [default: 25 in a table of stat or report, otherwise all]
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
     /// How to print

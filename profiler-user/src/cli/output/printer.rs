@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result};
 
 use crate::model::summary::Summary;
 use crate::view::text::terminal;
-use crate::view::{Format, csv, json, table};
+use crate::view::{Format, csv, json, stand_in_notes, table};
 
 pub struct Printer {
     sink: Sink,
@@ -69,7 +69,10 @@ impl Printer {
             Format::Json => json::write(out, summary),
             Format::Csv => csv::write(out, summary, is_first),
         })?;
-        self.tell(&summary.warnings);
+        // CSV keeps an event's plain name, and so has no other way to mark a stand-in.
+        let mut notes = summary.warnings.clone();
+        notes.extend(stand_in_notes(&summary.setup.events).filter(|_| format == Format::Csv));
+        self.tell(&notes);
         Ok(())
     }
 

@@ -79,7 +79,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if is_live {
         live::run(feed, query)
     } else {
-        batch(feed, &query, args.output.open(has_command, true)?)
+        // Like top's, a batch table is for grep, and so hides no row unasked.
+        let limit = query.limit.or(Some(usize::MAX));
+        batch(
+            feed,
+            &Query { limit, ..query },
+            args.output.open(has_command, true)?,
+        )
     }
 }
 

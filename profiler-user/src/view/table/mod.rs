@@ -31,8 +31,7 @@ pub fn write(out: &mut dyn Write, summary: &Summary, is_first: bool) -> io::Resu
     }
 
     let setup = &summary.setup;
-    let stand_ins = setup.events.iter().filter(|e| e.stand_in && is_first);
-    let stand_ins = stand_ins.map(|e| format!("~ {} is a stand-in: {}", e.name, e.description));
+    let stand_ins = super::stand_in_notes(&setup.events).filter(|_| is_first);
     let warnings = (summary.warnings.iter())
         .filter(|warning| is_first || !setup.warnings.contains(warning))
         .map(|warning| format!("warning: {warning}"));
@@ -187,7 +186,7 @@ fn rows(summary: &Summary) -> Grid {
         grid.push(cells(row, &|_| true));
     }
     match (summary.rows.len(), summary.rows.len() - first.len()) {
-        (0, _) => grid.note("(no rows: nothing that was asked for ran)"),
+        (0, _) => grid.note("(no rows)"),
         (_, 0) => {}
         (all, hidden) => grid.note(&format!("({hidden} more; --limit {all} shows every row)")),
     }

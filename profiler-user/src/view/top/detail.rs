@@ -29,8 +29,8 @@ pub fn pane(app: &App, setup: &Setup, width: usize) -> Vec<Line<'static>> {
         lines.push(vec![label, names::head(&terminal(&text), room).into()].into());
     };
 
-    if let Some(process) = app.process() {
-        let known = app.command_line.as_ref().filter(|known| known.0 == process);
+    let known = (app.command_line.as_ref()).filter(|known| Some(known.0.id) == row.process_id);
+    if known.is_some() || app.process().is_some() {
         let mut parts = names::wrap(known.map_or("…", |known| &known.1), room).into_iter();
         push("command", parts.next().unwrap_or_default());
         let rest: Vec<_> = parts.collect();

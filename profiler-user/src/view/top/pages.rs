@@ -9,6 +9,7 @@ use super::names;
 use crate::model::Setup;
 use crate::model::summary::columns::Column;
 use crate::model::summary::warnings_of;
+use crate::view::stand_in_notes;
 
 const LEGEND: [(&str, &str); 5] = [
     ("x", "It has exited. With no pid, it sums many of that name"),
@@ -26,8 +27,7 @@ const LEGEND: [(&str, &str); 5] = [
 
 /// What holds for the whole run.
 pub fn standing(setup: &Setup) -> Vec<String> {
-    let stand_ins = setup.events.iter().filter(|event| event.stand_in);
-    let stand_ins = stand_ins.map(|it| format!("~{} is a stand-in: {}", it.name, it.description));
+    let stand_ins = stand_in_notes(&setup.events);
     setup.warnings.iter().cloned().chain(stand_ins).collect()
 }
 

@@ -7,13 +7,15 @@ use unicode_width::UnicodeWidthStr as _;
 use super::app::App;
 use super::names;
 use crate::model::summary::columns::{self, Column, Value};
-use crate::model::summary::{Coverage, Row};
+use crate::model::summary::{Coverage, Key, Row};
 use crate::model::{Setup, Totals};
 use crate::view::number;
 use crate::view::text::terminal;
 
 /// The cell before each row, for its mark.
 const MARGIN: usize = 1;
+/// On a narrower screen, a thread's row leaves out its process.
+const ROOM_FOR_PROCESS: usize = 80;
 const WIDEST_HEADING: usize = 24;
 
 /// A column with its text.
@@ -93,6 +95,10 @@ pub fn table(
 
     // Names give way until three figures fit, but keep half the screen. Figures are never cut.
     let room = width.saturating_sub(MARGIN);
+    if strips.iter().any(|it| it.column == Column::Tid) && width < ROOM_FOR_PROCESS {
+        let is_of_process = |column| matches!(column, Column::Pid | Column::ProcessComm);
+        strips.retain(|it| !is_of_process(it.column) || it.column == sort.column);
+    }
     let wanted = span_of(&figures[..figures.len().min(3)]);
     while span_of(&strips) > room.saturating_sub(wanted).max(room / 2) {
         let names = strips
@@ -148,6 +154,9 @@ pub fn table(
     }
     if rows.is_empty() {
         lines.push(match app.level.filter.is_empty() {
+            _ if app.level.query.has(Key::Irq) && !setup.hardirq_separated => {
+                " Interrupts are left with the tasks. Count with --interrupts separate.".into()
+            }
             true => " Nothing here ran in this time.".into(),
             false => " Nothing matches the filter. Esc clears it.".into(),
         });

@@ -65,6 +65,9 @@ impl App {
     fn status(&self, duration_ns: u64, width: usize) -> Line<'static> {
         let seconds = duration_ns as f64 / 1e9;
         let span = match self.is_cumulative {
+            true if self.shown.iter().any(|shown| shown.restarts != 0) => {
+                format!("cumulative over {seconds:.0} s, since reconnecting")
+            }
             true => format!("cumulative over {seconds:.0} s"),
             false => format!("rates over {seconds:.2} s"),
         };
