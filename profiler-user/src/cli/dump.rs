@@ -66,7 +66,7 @@ fn tell(args: &Args, extent: &Extent) -> io::Result<()> {
         writeln!(
             out,
             "cacheslice: warning: that is all that the daemon held, and less than --last asked \
-             for. A larger --flight-recorder reaches further back"
+             for. Unless it has only just started, give it a larger --flight-recorder"
         )?;
     }
     if extent.lost.slices > 0 {

@@ -11,7 +11,7 @@ use super::metrics::{Metrics, Vitals};
 use super::recorder::{Feed, Recorder};
 use super::sys;
 use crate::collector::Collector;
-use crate::model::Setup;
+use crate::model::{Interval, Setup};
 
 const SLICE_RING_BYTES: u32 = 2 << 20;
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(250);
@@ -27,6 +27,7 @@ pub struct Hub {
     /// There while slices are being recorded.
     recorder: Option<Recorder>,
     read_at: Instant,
+    refreshed_at: Instant,
     read_every: Duration,
     checkpoint_at: Instant,
     /// A failure during a client's request, after which counts may be missing. It ends the daemon.
@@ -46,6 +47,7 @@ impl Hub {
             backlogs: Vec::new(),
             recorder: None,
             read_at: Instant::now(),
+            refreshed_at: Instant::now(),
             read_every: Duration::from_secs(1),
             checkpoint_at: Instant::now(),
             failure: None,
@@ -79,7 +81,7 @@ impl Hub {
         }
         // These come first because they flush, which spares `service` doing so.
         if self.read_at.elapsed() >= self.read_every {
-            self.read()?;
+            self.read(Collector::interval_sparing)?;
         }
         if self.checkpoint_at.elapsed() >= CHECKPOINT_EVERY {
             self.checkpoint()?;
@@ -98,14 +100,15 @@ impl Hub {
         Ok(())
     }
 
-    /// When the latest reading of the tasks began.
-    pub fn read_at(&self) -> Instant {
-        self.read_at
+    /// When the latest `refresh` began. Unasked readings do not count: they skip spared CPUs.
+    pub fn refreshed_at(&self) -> Instant {
+        self.refreshed_at
     }
 
     /// Brings the metrics and every backlog up to date, on a client's behalf.
     pub fn refresh(&mut self) -> Result<()> {
-        self.vital(Self::read)
+        self.refreshed_at = Instant::now();
+        self.vital(|hub| hub.read(Collector::interval))
     }
 
     /// A backlog that begins at the latest reading, and is kept up for as long as it is held.
@@ -160,7 +163,7 @@ impl Hub {
 
     /// Completes the traces under way. Their clients have them once `is_feeding` turns false.
     pub fn end_all_recordings(&mut self) -> Result<()> {
-        self.read()?;
+        self.refresh()?;
         self.checkpoint()?;
         self.recorder.iter().try_for_each(|recorder| {
             recorder.close_all("this recording ended early, because the daemon was stopped")
@@ -171,9 +174,9 @@ impl Hub {
         self.recorder.as_ref().is_some_and(Recorder::is_feeding)
     }
 
-    fn read(&mut self) -> Result<()> {
+    fn read(&mut self, take: fn(&mut Collector) -> Result<Interval>) -> Result<()> {
         self.read_at = Instant::now();
-        let interval = self.collector.interval()?;
+        let interval = take(&mut self.collector)?;
         if let Some(metrics) = &mut self.metrics {
             metrics.absorb(&interval);
         }

@@ -43,7 +43,7 @@ impl Turns {
     pub async fn after_reading<T>(&self, work: impl FnOnce(&mut Hub) -> T) -> Result<T> {
         let asked_at = Instant::now();
         let mut rested_at = self.rested_at.lock().await;
-        if self.hub().read_at() > asked_at {
+        if self.hub().refreshed_at() > asked_at {
             return Ok(work(&mut self.hub()));
         }
         let work = |hub: &mut Hub| hub.refresh().map(|()| work(hub));
