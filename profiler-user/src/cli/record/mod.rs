@@ -2,6 +2,7 @@
 
 mod local;
 mod progress;
+mod remote;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -94,7 +95,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     // A limit on file size is then an error like a full disk. CMD inherits no handler.
     signal_hook::flag::register(libc::SIGXFSZ, Arc::default())?;
-    local::record(&args)
+    match &args.socket {
+        Some(socket) => remote::record(&args, socket),
+        None => local::record(&args),
+    }
 }
 
 impl Args {

@@ -1,1 +1,193 @@
+use serde_json::{Value, json};
 
+use super::{Comparison, Gate, Outcome, Side};
+use crate::trace::synthetic::{Recording, open, setup, task};
+use crate::view::Format;
+
+/// A summary with only the members that every one has.
+fn summary(misses: Value) -> Value {
+    let counts = json!({"llc-misses": misses, "instructions": 10_000});
+    json!({
+        "schema": 1, "duration_ns": 1000, "interrupts": "separate", "host": {"cpu": "Example CPU"},
+        "events": setup().events,
+        "command": {"pid": 41, "exit_code": 0, "counts": counts},
+        "rows": [{"comm": "app", "cpu_ns": 500, "counts": counts}],
+        "selected": counts, "lost": {}, "warnings": [],
+    })
+}
+
+fn repeated(misses: &[u64]) -> Value {
+    let mut all = summary(misses.iter().sum::<u64>().into());
+    all["runs"] = misses
+        .iter()
+        .map(|count| json!({"counts": {"llc-misses": count}}))
+        .collect();
+    all
+}
+
+fn compare(a: &Value, b: &Value) -> Comparison {
+    let [a, b] = [a, b].map(|it| Side::of_json(&it.to_string()).unwrap());
+    Comparison::new(a, b)
+}
+
+fn document(comparison: &Comparison) -> Value {
+    let mut text = Vec::new();
+    comparison
+        .write(&mut text, Format::Json, None, &[])
+        .unwrap();
+    serde_json::from_slice(&text).unwrap()
+}
+
+fn judge(comparison: &Comparison, gate: &str) -> Outcome {
+    comparison
+        .judge(&Gate::parse_list(gate).unwrap()[0])
+        .unwrap()
+        .outcome
+}
+
+#[test]
+fn a_gate_fails_only_above_its_limit() {
+    for (a, b, gate, outcome) in [
+        (100, 107, "llc-misses=7%", Outcome::Passed),
+        (100, 108, "LLC-Misses = 7.5%", Outcome::Failed),
+        (100, 1, "llc-misses=0%", Outcome::Passed),
+        (0, 0, "llc-misses=0%", Outcome::Passed),
+        (0, 1, "llc-misses=1000%", Outcome::Failed),
+        (100, 107, "mpki.llc-misses=7%", Outcome::Passed),
+        (100, 108, "mpki.llc-misses=7%", Outcome::Failed),
+        (u64::MAX - 1, u64::MAX, "llc-misses=0%", Outcome::Failed),
+    ] {
+        let comparison = compare(&summary(a.into()), &summary(b.into()));
+        assert_eq!(judge(&comparison, gate), outcome, "{a} to {b} under {gate}");
+    }
+}
+
+#[test]
+fn what_is_not_known_passes_no_gate() {
+    let base = summary(100.into());
+    let gate = "llc-misses=5%";
+    assert_eq!(
+        judge(&compare(&base, &summary(Value::Null)), gate),
+        Outcome::Unknown
+    );
+
+    let mut without = base.clone();
+    without["events"].as_array_mut().unwrap().remove(0);
+    let comparison = compare(&base, &without);
+    assert_eq!(judge(&comparison, gate), Outcome::Unknown);
+    assert!(comparison.warnings[0].contains("only in A"));
+    assert!(
+        comparison
+            .judge(&Gate::parse_list("llc-mises=5%").unwrap()[0])
+            .is_err()
+    );
+
+    for (misses, outcome) in [(50, Outcome::Unknown), (200, Outcome::Failed)] {
+        let mut short = summary(misses.into());
+        short["incomplete"] = true.into();
+        assert_eq!(judge(&compare(&base, &short), gate), outcome);
+        assert_eq!(judge(&compare(&short, &base), gate), Outcome::Unknown);
+    }
+}
+
+#[test]
+fn gates_are_read_whole_or_refused() {
+    assert_eq!(
+        Gate::parse_list("cpu/event=1,umask=2/=5%, cycles=1%")
+            .unwrap()
+            .len(),
+        2
+    );
+    for text in ["", "5%", "a=5", "a=%", "a=nan%", "a=5%,b", "a=5,5%"] {
+        assert!(Gate::parse_list(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn repeated_runs_compare_by_their_means_and_spread() {
+    let change = |b: &[u64]| {
+        document(&compare(&repeated(&[90, 100, 110]), &repeated(b)))["whole"]["llc-misses"].clone()
+    };
+    let (near, far) = (change(&[104, 106]), change(&[120, 122]));
+    assert_eq!([&near["a"], &near["b"], &near["change"]], [100, 105, 5]);
+    assert_eq!(near["a_stddev"], 10.0);
+    assert_eq!(
+        [&near["exceeds_spread"], &far["exceeds_spread"]],
+        [false, true]
+    );
+}
+
+#[test]
+fn other_machines_and_meanings_are_warned_of() {
+    let (a, mut b) = (summary(1.into()), summary(1.into()));
+    assert_eq!(compare(&a, &b).warnings, [""; 0]);
+    b["host"]["cpu"] = "Other CPU".into();
+    b["interrupts"] = "include".into();
+    b["events"][0]["description"] = "fills from memory".into();
+    b["command"]["exit_code"] = 1.into();
+    let warnings = compare(&a, &b).warnings.join("\n");
+    for words in [
+        "Other CPU",
+        "--interrupts",
+        "fills from memory",
+        "exit status 1",
+    ] {
+        assert!(warnings.contains(words), "{words} in {warnings}");
+    }
+}
+
+#[test]
+fn json_is_read_however_it_was_saved() {
+    let misses = |text: &str| Side::of_json(text).map(|side| side.whole.counts["llc-misses"]);
+    let pretty = format!("\u{feff}{:#}\n", summary(7.into())).replace('\n', "\r\n");
+    assert_eq!(misses(&pretty).unwrap(), Some(7));
+
+    let interval = |start_ns: u64| {
+        let mut one = summary(7.into());
+        one["start_ns"] = start_ns.into();
+        format!("{one}\n")
+    };
+    assert_eq!(
+        misses(&(interval(5000) + &interval(6000))).unwrap(),
+        Some(14)
+    );
+    for text in [
+        interval(5000) + &interval(9000),
+        String::new(),
+        "{}".into(),
+        "a,b".into(),
+    ] {
+        assert!(misses(&text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_trace_compares_per_name_and_a_torn_one_is_incomplete() {
+    let mut recording = Recording::new(setup());
+    for (id, name, misses) in [(1, "app", 60), (2, "app", 50), (3, "new", 30)] {
+        recording.run(0, &task(id, name), 100, &[misses, 1]);
+    }
+    let bytes = recording.bytes();
+    let against = |bytes: &[u8]| {
+        let a = Side::of_json(&summary(100.into()).to_string()).unwrap();
+        Comparison::new(a, Side::of_trace(&open(bytes).unwrap()).unwrap())
+    };
+    let found = document(&against(&bytes));
+    assert_eq!(found["whole"]["llc-misses"]["percent"], 40.0);
+    let named = found["processes"].as_array().unwrap().iter();
+    let named = named.map(|it| {
+        json!([
+            it["comm"],
+            it["in_a"],
+            it["changes"]["llc-misses"]["change"]
+        ])
+    });
+    assert_eq!(
+        named.collect::<Value>(),
+        json!([["new", false, 30], ["app", true, 10]])
+    );
+    assert_eq!(
+        judge(&against(&bytes[..bytes.len() - 1]), "llc-misses=50%"),
+        Outcome::Unknown
+    );
+}

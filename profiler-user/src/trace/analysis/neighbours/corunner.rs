@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::{Case, Presence, Step, Subject, Tracker};
+use super::walk::{Case, Presence, Step, Subject, Tracker};
 use crate::model::{HostInfo, Loss, Setup};
 
 /// A CPU's latest slice or loss. It is judged when the next begins, since by then all that

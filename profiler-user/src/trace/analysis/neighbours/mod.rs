@@ -1,28 +1,29 @@
 //! Noisy neighbours: how a row's miss rate goes with who ran before it, or beside it.
 //!
-//! A tracker sorts each slice into a [`Case`]. A slice may have several neighbours, and booking it
-//! to all would convict whoever is always around. So a first pass scores each neighbour by how far
-//! the row's count exceeds its own average in that neighbour's presence, and a second books each
-//! slice to the highest scorer present. The groups then add up to the row.
+//! A tracker sorts each slice into a case. A slice may have several neighbours, and booking it
+//! to all would convict whoever is always around. So a first pass scores each neighbour by how well
+//! its presence correlates with the row's rate, and a second books each slice to the highest
+//! scorer present. The groups then add up to the row.
 
 mod corunner;
 mod output;
 mod predecessor;
 #[cfg(test)]
 mod tests;
+mod walk;
 
 use std::ops::AddAssign;
 
 use anyhow::{Result, bail};
-use rustc_hash::FxHashMap;
 
 use self::corunner::Corunners;
 use self::predecessor::Predecessors;
+use self::walk::Walk;
 use super::rows::{RowFinder, entries};
 use crate::model::summary::columns::{Column, lead_event};
 use crate::model::summary::{Key, Query, Row, Sort, Summary, group_tasks};
-use crate::model::{Loss, Owner, Role, Slice, Target, TaskUsage, WrongCall};
-use crate::trace::{Excerpt, Record};
+use crate::model::{Role, Target, TaskUsage, WrongCall};
+use crate::trace::Excerpt;
 
 /// Fewer undisturbed slices than this make too noisy a baseline.
 const LEAST_BASELINE_SLICES: u64 = 5;
@@ -81,55 +82,6 @@ impl Tally {
             },
         }
     }
-}
-
-/// A slice whose count is to be explained, and its row.
-#[derive(Clone, Copy)]
-struct Subject {
-    row: usize,
-    tally: Tally,
-}
-
-#[derive(Clone, Copy)]
-struct Presence {
-    neighbour: usize,
-    /// The share of the slice that it touched.
-    weight: f64,
-    on_sibling: bool,
-}
-
-#[derive(Clone, Copy)]
-enum Case<'a> {
-    /// Warm, or alone under its cache.
-    Undisturbed,
-    /// Only with tasks of its own group.
-    Own,
-    Migrated,
-    /// Its first slice, or near a loss or a missed switch.
-    Unknown,
-    With(&'a [Presence]),
-}
-
-/// A slice, with its task's place among the neighbours.
-struct Step<'a> {
-    slice: &'a Slice,
-    owner: Owner<'a>,
-    group: Option<usize>,
-    subject: Option<Subject>,
-}
-
-impl Step<'_> {
-    /// Whether someone may have run that the trace does not name.
-    fn hides_someone(&self) -> bool {
-        self.slice.uncertain || matches!(self.owner, Owner::Untracked)
-    }
-}
-
-/// Takes all slices in time order, and gives each subject its case.
-trait Tracker {
-    fn slice(&mut self, step: &Step<'_>, judge: &mut impl FnMut(Subject, Case<'_>));
-    fn loss(&mut self, loss: &Loss, judge: &mut impl FnMut(Subject, Case<'_>));
-    fn finish(self, judge: &mut impl FnMut(Subject, Case<'_>));
 }
 
 /// The slices of one row that are booked to one neighbour.
@@ -280,131 +232,6 @@ fn neighbour_query(rows: &Query) -> Query {
     Query {
         cgroup_depth: rows.cgroup_depth,
         ..Query::by(&[key.unwrap_or(Key::Process)])
-    }
-}
-
-struct Walk<'a> {
-    excerpt: &'a Excerpt<'a>,
-    rows: RowFinder,
-    groups: RowFinder,
-    event: usize,
-    per: Per,
-    instructions: usize,
-}
-
-impl Walk<'_> {
-    fn profiles(&mut self, fresh: &(impl Tracker + Clone), rows: usize) -> Result<Vec<Profile>> {
-        let mut profiles = vec![Profile::default(); rows];
-        // The count and the work of a row in a neighbour's presence.
-        let mut met = FxHashMap::<(usize, usize), (f64, f64)>::default();
-        self.pass(fresh.clone(), |Subject { row, tally }, case| {
-            let profile = &mut profiles[row];
-            *match case {
-                Case::Undisturbed => &mut profile.undisturbed,
-                Case::Own => &mut profile.own,
-                Case::Migrated => &mut profile.migrated,
-                Case::Unknown => &mut profile.unknown,
-                Case::With(present) => {
-                    for Presence {
-                        neighbour, weight, ..
-                    } in present
-                    {
-                        let (count, work) = met.entry((row, *neighbour)).or_default();
-                        *count += weight * tally.count as f64;
-                        *work += weight * tally.work;
-                    }
-                    &mut profile.with_others
-                }
-            } += tally;
-        })?;
-
-        let averages: Vec<_> = profiles.iter().map(|it| it.comparable().rate()).collect();
-        let mut booked = FxHashMap::<(usize, usize), Booking>::default();
-        self.pass(fresh.clone(), |Subject { row, tally }, case| {
-            let Case::With(present) = case else {
-                return;
-            };
-            let scored = present.iter().map(|presence| {
-                let (count, work) = met.get(&(row, presence.neighbour)).unwrap_or(&(0.0, 0.0));
-                (count - averages[row].unwrap_or_default() * work, presence)
-            });
-            let highest =
-                scored.max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.neighbour.cmp(&a.1.neighbour)));
-            if let Some((
-                _,
-                &Presence {
-                    neighbour,
-                    on_sibling,
-                    ..
-                },
-            )) = highest
-            {
-                let booking = booked.entry((row, neighbour)).or_default();
-                booking.neighbour = neighbour;
-                booking.tally += tally;
-                booking.sibling_slices += u64::from(on_sibling);
-            }
-        })?;
-
-        for ((row, _), booking) in booked {
-            let profile = &mut profiles[row];
-            let excess = booking.tally.excess_over(&profile.baseline(&booking.tally));
-            profile.bookings.push(Booking { excess, ..booking });
-        }
-        profiles
-            .iter_mut()
-            .for_each(|profile| rank(&mut profile.bookings));
-        Ok(profiles)
-    }
-
-    fn pass(
-        &mut self,
-        mut tracker: impl Tracker,
-        mut judge: impl FnMut(Subject, Case<'_>),
-    ) -> Result<()> {
-        let mut records = self.excerpt.trace.in_time_order(&self.excerpt.window);
-        while let Some(record) = records.next_record()? {
-            match record {
-                Record::Slice(slice, owner) => tracker.slice(&self.step(slice, owner), &mut judge),
-                Record::Loss(loss) => tracker.loss(loss, &mut judge),
-            }
-        }
-        tracker.finish(&mut judge);
-        Ok(())
-    }
-
-    fn step<'s>(&mut self, slice: &'s Slice, owner: Owner<'s>) -> Step<'s> {
-        let Owner::Task(task) = owner else {
-            return Step {
-                slice,
-                owner,
-                group: None,
-                subject: None,
-            };
-        };
-        let work = match self.per {
-            Per::Instructions => slice.counts[self.instructions] as f64 / 1e3,
-            Per::Ms => slice.duration_ns as f64 / 1e6,
-            Per::Slice => 1.0,
-        };
-        let count = slice.counts[self.event];
-        let tally = Tally {
-            slices: 1,
-            cpu_ns: slice.duration_ns,
-            count,
-            work,
-        };
-        let is_subject = !slice.unmeasured && self.excerpt.has_slice(slice, owner);
-        let row = is_subject
-            .then(|| self.rows.find(task, slice.cpu))
-            .flatten();
-        let subject = row.map(|row| Subject { row, tally });
-        Step {
-            slice,
-            owner,
-            group: self.groups.find(task, slice.cpu),
-            subject,
-        }
     }
 }
 

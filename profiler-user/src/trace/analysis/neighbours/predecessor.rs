@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use super::{Case, Presence, Step, Subject, Tracker};
+use super::walk::{Case, Presence, Step, Subject, Tracker};
 use crate::model::{End, Loss, Owner, ThreadId};
 
 /// How many of a CPU's latest runners are looked at.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use anyhow::Result;
+use rustc_hash::FxHashSet;
 
 use super::Packets;
 use super::proto::{
@@ -35,6 +36,8 @@ struct Lane {
 pub struct Lanes {
     lanes: BTreeMap<u32, Lane>,
     runners: PerOwner<Rc<Runner>>,
+    /// Whoever has one of these next is someone else.
+    exited_tids: FxHashSet<u32>,
 }
 
 impl Lanes {
@@ -42,14 +45,30 @@ impl Lanes {
         Self {
             lanes: BTreeMap::new(),
             runners: PerOwner::new(),
+            exited_tids: FxHashSet::default(),
         }
     }
 
     pub fn slice(&mut self, slice: &Slice, owner: Owner<'_>, out: &mut Packets<'_>) -> Result<()> {
-        let next = self
-            .runners
-            .get(owner, |identity| introduce(&identity, slice.start_ns, out))?;
         let lane = self.lanes.entry(slice.cpu).or_default();
+        let next = self.runners.get(owner, |identity| {
+            // Only now, since Perfetto ends a process with its main thread, whatever others run on.
+            if identity
+                .tid
+                .is_some_and(|tid| self.exited_tids.remove(&tid))
+            {
+                lane.events.push(FtraceEvent {
+                    timestamp: Some(slice.start_ns.saturating_sub(1)),
+                    pid: Some(0),
+                    sched_switch: None,
+                    sched_process_free: Some(SchedProcessFree { pid: identity.tid }),
+                });
+            }
+            introduce(&identity, slice.start_ns, out)
+        })?;
+        if slice.end == End::Exited && next.tid < NO_PID {
+            self.exited_tids.insert(next.tid);
+        }
         if lane.end_ns < slice.start_ns {
             lane.vacate();
         }
@@ -80,11 +99,6 @@ impl Lane {
 
     fn switch(&mut self, time_ns: u64, next: Rc<Runner>) {
         let prev = std::mem::replace(&mut self.runner, next);
-        let event = || FtraceEvent {
-            timestamp: Some(time_ns),
-            pid: Some(prev.tid),
-            ..FtraceEvent::default()
-        };
         // The kernel's task states: running, sleeping and dead.
         let state = match self.end {
             End::Preempted | End::Continued => 0,
@@ -99,20 +113,11 @@ impl Lane {
             next_pid: Some(self.runner.tid),
         });
         self.events.push(FtraceEvent {
+            timestamp: Some(time_ns),
+            pid: Some(prev.tid),
             sched_switch,
-            ..event()
+            sched_process_free: None,
         });
-        // So that whoever gets this tid next is someone else.
-        if self.end == End::Exited && prev.tid != NO_PID {
-            let sched_process_free = Some(SchedProcessFree {
-                pid: Some(prev.tid),
-            });
-            self.events.push(FtraceEvent {
-                sched_process_free,
-                pid: Some(0),
-                ..event()
-            });
-        }
     }
 
     fn send(&mut self, cpu: u32, out: &mut Packets<'_>) -> Result<()> {

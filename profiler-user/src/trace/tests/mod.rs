@@ -1,3 +1,5 @@
+mod files;
+
 use std::sync::Arc;
 
 use proptest::prelude::{any, prop_assert, prop_assert_eq, proptest};

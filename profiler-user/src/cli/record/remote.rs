@@ -1,0 +1,223 @@
+//! Recording from the daemon, which sends a finished trace of every task.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::Args;
+use super::progress::{Amount, Progress};
+use crate::cli::collect::{CountArgs, TargetArgs};
+use crate::cli::run::{Command, Signals};
+use crate::daemon::client::{Client, TraceStream};
+use crate::host::raise_limits;
+use crate::model::WrongCall;
+use crate::trace::TraceFile;
+
+/// How long CMD gets to end after it has been asked to.
+const GRACE: Duration = Duration::from_secs(2);
+/// How soon it is noticed that the stream has failed.
+const LOOK_PERIOD: Duration = Duration::from_millis(200);
+
+pub fn record(args: &Args, socket: &Path) -> Result<ExitCode> {
+    check(args)?;
+    let mut file = TraceFile::create(&args.output)?;
+    let client = Client::connect(socket)?;
+    let mut warnings = client.setup().warnings.clone();
+    let mut run = RemoteRun {
+        signals: Signals::catch()?,
+        command: None,
+        signal: None,
+    };
+    let mut stream = match args.run.delay.filter(|delay| !delay.is_zero()) {
+        None => {
+            let stream = client.record()?;
+            run.spawn(args)?;
+            stream
+        }
+        Some(delay) => {
+            run.spawn(args)?;
+            if run.wait(Some(delay), || false)? {
+                bail!(
+                    "the run ended during its delay, so nothing was recorded. Give a shorter --delay"
+                );
+            }
+            client.record()?
+        }
+    };
+    if let Some(command) = run.command.as_ref().filter(|_| !args.target.is_given()) {
+        warnings.push(format!(
+            "a daemon records every task, so CMD only set how long. `report -p {}` shows it alone",
+            command.info().pid
+        ));
+    }
+
+    let (stopper, progress) = (stream.stopper()?, Progress::new(args));
+    thread::scope(|scope| {
+        let copier = scope.spawn(|| copy(&mut stream, &mut file, args, &progress));
+        let waited = run.wait(args.run.duration, || copier.is_finished());
+        stopper.stop();
+        copier
+            .join()
+            .map_err(|_| anyhow!("recording broke down; please report this"))?
+            .and(waited)
+    })?;
+    let exit = run.finish()?;
+
+    let extent = stream.extent();
+    if extent.lost.slices > 0 {
+        warnings.push(format!(
+            "{} slices were lost, because the daemon or this program fell behind. The trace marks \
+             where, and its totals are exact. Record to a faster disk, or without --socket",
+            extent.lost.slices
+        ));
+    }
+    let amount = Amount {
+        duration: Duration::from_nanos(extent.duration_ns),
+        slices: Some(extent.slices),
+        lost_slices: extent.lost.slices,
+        bytes: file.bytes(),
+    };
+    progress.finish(&amount, &warnings);
+    Ok(exit)
+}
+
+fn check(args: &Args) -> Result<(), WrongCall> {
+    let CountArgs {
+        events,
+        interrupts,
+        max_tasks,
+        spare_isolated,
+    } = &args.count;
+    let TargetArgs {
+        pids,
+        tids,
+        comms,
+        cgroups,
+        cpus,
+        all: _,
+    } = &args.target;
+    let fixed = "a daemon's settings are fixed when it starts. Leave out one of the two";
+    let later = "a daemon records every task. Give it to `report` or `export` instead";
+    let options = [
+        ("-e", !events.is_empty(), fixed),
+        ("--interrupts", interrupts.is_some(), fixed),
+        ("--max-tasks", max_tasks.is_some(), fixed),
+        ("--spare-isolated", spare_isolated.is_some(), fixed),
+        ("--buffer-size", args.buffer_size.is_some(), fixed),
+        ("-p", !pids.is_empty(), later),
+        ("-t", !tids.is_empty(), later),
+        ("--comm", !comms.is_empty(), later),
+        ("-G", !cgroups.is_empty(), later),
+        ("-C", !cpus.is_empty(), later),
+    ];
+    match options.into_iter().find(|&(_, is_given, _)| is_given) {
+        Some((option, _, why)) => Err(WrongCall(format!(
+            "{option} does not go with --socket: {why}"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn copy(
+    stream: &mut TraceStream,
+    file: &mut TraceFile,
+    args: &Args,
+    progress: &Progress<'_>,
+) -> Result<()> {
+    let began = Instant::now();
+    while let Some(bytes) = stream.next()? {
+        let is_first = file.bytes() == 0;
+        let failure = || {
+            if is_first {
+                args.cannot_write()
+            } else {
+                args.cut_short()
+            }
+        };
+        file.write_all(bytes).with_context(failure)?;
+        file.commit()?;
+        progress.show(&Amount {
+            duration: began.elapsed(),
+            bytes: file.bytes(),
+            ..Amount::default()
+        });
+    }
+    Ok(())
+}
+
+/// CMD and the signals, where there is no collector to look after.
+struct RemoteRun {
+    signals: &'static Signals,
+    command: Option<Command>,
+    signal: Option<i32>,
+}
+
+impl RemoteRun {
+    fn spawn(&mut self, args: &Args) -> Result<()> {
+        if !args.run.command.is_empty() {
+            self.command = Some(Command::spawn(&args.run.command, raise_limits(0)?)?);
+        }
+        Ok(())
+    }
+
+    /// Returns whether the run is over before its time.
+    fn wait(&mut self, time: Option<Duration>, has_failed: impl Fn() -> bool) -> Result<bool> {
+        let mut until = time.map(|time| Instant::now() + time);
+        loop {
+            for caught in self.signals.pending() {
+                let is_first = self.signal.replace(caught.number).is_none();
+                let Some(command) = self.command.as_ref().filter(|_| is_first) else {
+                    return Ok(true);
+                };
+                // The terminal signals the command itself.
+                if !caught.is_from_terminal {
+                    command.signal(caught.number);
+                }
+                until = Some(Instant::now() + GRACE);
+            }
+            if has_failed()
+                || self
+                    .command
+                    .as_mut()
+                    .map_or(Ok(false), Command::has_exited)?
+            {
+                return Ok(true);
+            }
+            let left = until.map_or(LOOK_PERIOD, |until| {
+                until.saturating_duration_since(Instant::now())
+            });
+            if left.is_zero() {
+                return Ok(self.signal.is_some());
+            }
+            let timeout = Timespec::try_from(left.min(LOOK_PERIOD))?;
+            // However it ends, it is time to look again.
+            let _ = poll(
+                &mut [PollFd::new(self.signals, PollFlags::IN)],
+                Some(&timeout),
+            );
+        }
+    }
+
+    fn finish(&mut self) -> Result<ExitCode> {
+        let Some(command) = &mut self.command else {
+            return Ok(ExitCode::SUCCESS);
+        };
+        command.end(GRACE)?;
+        let unfinished = 128 + self.signal.unwrap_or(libc::SIGTERM);
+        Ok(ExitCode::from(
+            command.info().exit_code.unwrap_or(unfinished) as u8,
+        ))
+    }
+}
+
+/// A run that fails leaves no command behind.
+impl Drop for RemoteRun {
+    fn drop(&mut self) {
+        let _ = self.finish();
+    }
+}

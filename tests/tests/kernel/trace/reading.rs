@@ -1,0 +1,185 @@
+//! The commands that read traces, and the tools that read their output.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use anyhow::Result;
+use cacheslice_tests::{MARK, Need, Run, Test, cacheslice_unprivileged, machine, python};
+use serde_json::{Value, json};
+
+use super::{Desk, TRACE, number};
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::new("others_read_nulls_and_losses", others_read_nulls_and_losses).needs(Need::Python),
+        Test::bpf("others_read_a_recording", others_read_a_recording).needs(Need::Python),
+        Test::new("reading_needs_no_privilege", reading_needs_no_privilege),
+        Test::new(
+            "bad_input_is_explained_and_harms_nothing",
+            bad_input_is_explained_and_harms_nothing,
+        ),
+        Test::new(
+            "every_view_prints_in_every_format",
+            every_view_prints_in_every_format,
+        ),
+        Test::bpf("diff_gates_on_a_rise", diff_gates_on_a_rise),
+    ]
+}
+
+fn assert_every_export_sums_to(desk: &Desk, event: &str, expected: &Value) -> Result<()> {
+    for format in ["jsonl", "csv", "parquet", "perfetto"] {
+        let name = format!("out.{format}");
+        desk.cacheslice(&format!("export {TRACE} --format {format} -o {name}"))
+            .succeed()?;
+        let script = if format == "perfetto" {
+            "perfetto_sums.py"
+        } else {
+            "table_sums.py"
+        };
+        let sums = python(script)
+            .arg(desk.path(&name))
+            .arg(event)
+            .succeed()?
+            .stdout;
+        assert_eq!(serde_json::from_str::<Value>(&sums)?, *expected, "{format}");
+    }
+    Ok(())
+}
+
+fn others_read_nulls_and_losses() -> Result<()> {
+    let expected = json!({
+        "slices": 8, "measured": 7, "duration_ns": 900_000_000, "count": 5_000_060_352_u64,
+        "hardirq": 8, "idle_slices": 1,
+    });
+    assert_every_export_sums_to(&Desk::with_fixture()?, "instructions", &expected)
+}
+
+/// With more slices than one Parquet row group holds.
+fn others_read_a_recording() -> Result<()> {
+    let desk = Desk::new()?;
+    let steps = format!(
+        "steps name==a,\"%0a pin={} switches=35000",
+        machine::cpus()[0]
+    );
+    desk.record("-e page-faults,cpu-clock")
+        .workload(&steps)
+        .succeed()?;
+    let summary = desk.report("--by cpu,thread")?;
+    summary.assert_complete();
+    let sum = |path: &str| -> u64 {
+        summary
+            .rows()
+            .iter()
+            .map(|row| number(row.pointer(path).unwrap_or(&Value::Null)))
+            .sum()
+    };
+    let expected = json!({
+        "slices": sum("/slices"), "measured": sum("/slices"), "duration_ns": sum("/cpu_ns"),
+        "count": sum("/counts/cpu-clock"), "hardirq": sum("/hardirq/cpu-clock"), "idle_slices": 0,
+    });
+    assert!(sum("/slices") > 1 << 16);
+    assert_every_export_sums_to(&desk, "cpu-clock", &expected)
+}
+
+fn reading_needs_no_privilege() -> Result<()> {
+    let desk = Desk::with_fixture()?;
+    fs::set_permissions(&desk.0, fs::Permissions::from_mode(0o755))?;
+    fs::set_permissions(desk.path(TRACE), fs::Permissions::from_mode(0o644))?;
+    let path = desk.path(TRACE).display().to_string();
+    for words in ["report", "export", &format!("diff {path}")] {
+        let output = cacheslice_unprivileged(&format!("{words} {path}")).succeed()?;
+        assert!(output.stdout.contains("batch"), "{output}");
+    }
+    Ok(())
+}
+
+fn bad_input_is_explained_and_harms_nothing() -> Result<()> {
+    let desk = Desk::with_fixture()?;
+    let trace = fs::read(desk.path(TRACE))?;
+    fs::write(desk.path("empty"), "")?;
+    fs::write(desk.path("stub"), &trace[..100])?;
+    fs::write(desk.path("out"), "precious")?;
+    fs::hard_link(desk.path(TRACE), desk.path("link"))?;
+    for (words, status, advice) in [
+        ("report empty -o out", 1, "empty"),
+        ("report absent -o out", 1, "No such file"),
+        ("export stub -o out", 1, "cut short"),
+        ("export out", 1, "not a cacheslice trace"),
+        ("diff test.trace out", 1, "--format json"),
+        ("export test.trace -o link", 2, "overwrite"),
+        ("report test.trace -o ./test.trace", 2, "overwrite"),
+        ("report test.trace --from 9s -o out", 2, "lasts 0.500 s"),
+        ("report test.trace -C 7 -o out", 2, "CPUs 0-1"),
+        (
+            "diff test.trace link --fail-above cycles=1% -o out",
+            2,
+            "llc-misses",
+        ),
+        (
+            "diff test.trace link --fail-above llc-misses=1%",
+            1,
+            "incomplete",
+        ),
+    ] {
+        let output = desk.cacheslice(words).run()?.expect_status(status)?;
+        assert!(output.stderr.contains(advice), "{output}");
+    }
+    assert_eq!(fs::read_to_string(desk.path("out"))?, "precious");
+    assert_eq!(fs::read(desk.path(TRACE))?, trace);
+    Ok(())
+}
+
+fn every_view_prints_in_every_format() -> Result<()> {
+    let desk = Desk::with_fixture()?;
+    for view in [
+        "report test.trace --percentiles",
+        "report test.trace --worst 2 --sort mpki",
+        "report test.trace --by predecessor",
+        "report test.trace --by cgroup,corunner",
+        "report test.trace --by process,corunner -I 250ms",
+        "diff test.trace test.trace",
+    ] {
+        for format in ["table", "json", "csv"] {
+            let output = desk
+                .cacheslice(&format!("{view} --format {format}"))
+                .succeed()?;
+            assert!(output.stdout.contains("web"), "{output}");
+            match format {
+                "json" => assert_eq!(output.summaries()[0]["schema"], 1),
+                "csv" => {
+                    let rows = csv::Reader::from_reader(output.stdout.as_bytes()).into_records();
+                    assert!(rows.collect::<Result<Vec<_>, _>>()?.len() >= 2, "{output}");
+                }
+                _ => assert!(output.stdout.contains("warning: "), "{output}"),
+            }
+        }
+    }
+    Ok(())
+}
+
+fn diff_gates_on_a_rise() -> Result<()> {
+    let desk = Desk::new()?;
+    desk.cacheslice(&format!("stat -r 2 -e {MARK} --format json -o old.json"))
+        .workload("steps name=app marks=1000")
+        .succeed()?;
+    desk.record(&format!("-e {MARK}"))
+        .workload("steps name=app marks=1100")
+        .succeed()?;
+    let diff = |limit| {
+        desk.cacheslice(&format!(
+            "diff old.json {TRACE} --format json --fail-above {MARK}={limit}%"
+        ))
+        .run()
+    };
+    diff(10)?.expect_status(0)?;
+    let found = diff(9)?.expect_status(3)?.summary();
+    let change = &found["whole"][MARK];
+    assert_eq!(
+        [&change["a"], &change["b"], &change["change"]],
+        [1000, 1100, 100]
+    );
+    assert_eq!(change["exceeds_spread"], true);
+    assert_eq!(found["processes"][0]["comm"], "app");
+    assert_eq!(found["processes"][0]["changes"][MARK]["percent"], 10.0);
+    Ok(())
+}
