@@ -11,8 +11,8 @@ use super::report::{ExcerptArgs, refuse_to_overwrite};
 use crate::model::WrongCall;
 use crate::model::summary::warnings_of;
 use crate::trace::export::{Header, csv, jsonl, parquet, perfetto};
+use crate::trace::profile::{folded, pprof};
 use crate::trace::{Excerpt, TraceFile};
-use crate::view::text::terminal;
 
 /// Each takes over 100 bytes there, and a browser's tab has a few gigabytes.
 const MANY_FOR_PERFETTO: u64 = 5_000_000;
@@ -45,6 +45,11 @@ enum Format {
     Perfetto,
     /// A slice a row, typed and compressed
     Parquet,
+    /// Samples, for `go tool pprof`
+    Pprof,
+    /// Samples' call stacks, for flame graphs
+    #[value(alias = "collapsed")]
+    Folded,
 }
 
 impl Format {
@@ -53,7 +58,7 @@ impl Format {
     }
 
     fn is_binary(self) -> bool {
-        matches!(self, Self::Perfetto | Self::Parquet)
+        matches!(self, Self::Perfetto | Self::Parquet | Self::Pprof)
     }
 }
 
@@ -89,36 +94,47 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 .into(),
         );
     }
-    for warning in &warnings {
-        let _ = writeln!(io::stderr(), "cacheslice: warning: {}", terminal(warning));
-    }
-    match output {
+    warnings.iter().for_each(warn);
+    let more = match output {
         None => write(format, &excerpt, &header, io::stdout())?,
         Some(path) => {
             let mut file = TraceFile::create(path)?;
-            write(format, &excerpt, &header, &mut file).map_err(|error| {
+            let more = write(format, &excerpt, &header, &mut file).map_err(|error| {
                 error.context(format!(
                     "cannot export to {path:?}, which is left as it was"
                 ))
             })?;
             file.replace()?;
+            more
         }
-    }
+    };
+    more.iter()
+        .filter(|it| !warnings.contains(it))
+        .for_each(warn);
     Ok(ExitCode::SUCCESS)
 }
 
+fn warn(warning: &String) {
+    super::tell(&format!("warning: {warning}"));
+}
+
+/// Returns the warnings that only reading the samples brings up.
 fn write(
     format: Format,
     excerpt: &Excerpt<'_>,
     header: &Header,
     out: impl Write + Send,
-) -> Result<()> {
+) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
     let out = &mut BufWriter::with_capacity(1 << 18, out);
     match format {
         Format::Jsonl => jsonl::write(excerpt, header, out),
         Format::Csv => csv::write(excerpt, out),
         Format::Perfetto => perfetto::write(excerpt, out),
         Format::Parquet => parquet::write(excerpt, header, &mut *out),
+        Format::Pprof => pprof::write(excerpt, out).map(|found| warnings = found),
+        Format::Folded => folded::write(excerpt, out).map(|found| warnings = found),
     }?;
-    Ok(out.flush()?)
+    out.flush()?;
+    Ok(warnings)
 }

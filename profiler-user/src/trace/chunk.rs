@@ -37,8 +37,6 @@ impl Kind {
     pub const END: Self = Self(6);
     pub const SAMPLING: Self = Self(16);
     pub const SAMPLES: Self = Self(17);
-    pub const MAPPINGS: Self = Self(18);
-    pub const SYMBOLS: Self = Self(19);
 }
 
 /// What can be known of a chunk without unpacking it.

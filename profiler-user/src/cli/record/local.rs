@@ -14,6 +14,7 @@ use crate::collector::Collector;
 use crate::host::Host;
 use crate::model::summary::{CommandInfo, warnings_of};
 use crate::model::{Setup, Totals};
+use crate::trace::samples::SampleRecorder;
 use crate::trace::{Encoder, Ending, RecordedCommand, TraceFile, closing, opening};
 
 /// The grain of a time window, and about all that kill -9 costs.
@@ -27,12 +28,16 @@ pub fn record(args: &Args) -> Result<ExitCode> {
         .as_ref()
         .map_or(host.online_cpus()?.len(), Vec::len);
     let ring_bytes = args.buffer_size.unwrap_or(default_ring_bytes(cpus));
+    let plan = args.sampling.plan(&host, target.cpus.as_deref())?;
     let mut options = args.count.options(&host, target)?;
     options.slice_ring_bytes = Some(ring_bytes);
     let mut file = TraceFile::create(&args.output)?;
     let mut collector = Collector::open(&host, options)?;
     collector.ignore_tasks();
-    let setup = collector.setup().clone();
+    let mut setup = collector.setup().clone();
+    let delay = args.run.delay.unwrap_or_default();
+    let samples = SampleRecorder::open(&host, plan, &setup.target, delay)?;
+    setup.warnings.extend_from_slice(samples.warnings());
     file.write_all(&opening(&setup)?)
         .with_context(|| args.cannot_write())?;
     setup
@@ -48,10 +53,13 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     let mut recorder = Recorder {
         args,
         collector,
+        samples,
         encoder,
         has_origin: false,
     };
     recorder.encoder.note(&ending(run.command(), Vec::new()))?;
+
+    recorder.samples.begin(&mut recorder.encoder)?;
 
     let progress = Progress::new(args);
     loop {
@@ -66,12 +74,10 @@ pub fn record(args: &Args) -> Result<ExitCode> {
             break;
         }
     }
-    recorder.collector.stop()?;
-    let totals = recorder.checkpoint()?;
+    let (totals, mut own_warnings) = recorder.stop()?;
     let outcome = run.finish()?;
 
     let mut amount = recorder.amount(&totals);
-    let mut own_warnings = Vec::new();
     if amount.slices == Some(0) && totals.lost.slices == 0 {
         own_warnings.push("no task of the target ran on a watched CPU while recording".into());
     }
@@ -110,6 +116,7 @@ fn ending(command: Option<CommandInfo>, warnings: Vec<String>) -> Ending {
 struct Recorder<'a> {
     args: &'a Args,
     collector: Collector,
+    samples: SampleRecorder,
     encoder: Encoder<TraceFile>,
     has_origin: bool,
 }
@@ -117,13 +124,20 @@ struct Recorder<'a> {
 impl Recorder<'_> {
     fn checkpoint(&mut self) -> Result<Totals> {
         let Self {
-            collector, encoder, ..
+            collector,
+            samples,
+            encoder,
+            ..
         } = self;
-        let totals = collector.checkpoint()?;
+        let mut totals = collector.checkpoint()?;
+        totals.lost.samples = samples.lost();
         if !std::mem::replace(&mut self.has_origin, true) {
             encoder.origin(totals.start_ns)?;
         }
-        encoder.checkpoint(&totals, |encoder| collector.drain_slices(encoder))?;
+        encoder.checkpoint(&totals, |encoder| {
+            collector.drain_slices(&mut samples.tee(encoder))
+        })?;
+        samples.checkpoint(&totals, encoder)?;
         encoder
             .sink()
             .check()
@@ -131,10 +145,34 @@ impl Recorder<'_> {
         Ok(totals)
     }
 
+    /// Writes the last checkpoint. Also returns the warnings about samples.
+    fn stop(&mut self) -> Result<(Totals, Vec<String>)> {
+        let Self {
+            collector,
+            samples,
+            encoder,
+            ..
+        } = self;
+        collector.stop()?;
+        let mut totals = collector.checkpoint()?;
+        // No later slice can come, so all may be drained before the checkpoint is written.
+        collector.drain_slices(&mut samples.tee(encoder));
+        let warnings = samples.finish(&totals, encoder)?;
+        totals.lost.samples = samples.lost();
+        encoder.checkpoint(&totals, |_| ())?;
+        encoder
+            .sink()
+            .check()
+            .with_context(|| self.args.cut_short())?;
+        Ok((totals, warnings))
+    }
+
     fn drain_until(&mut self, run: &mut Run, until: Option<Instant>) -> Result<Wake> {
         loop {
             match run.wait(&mut self.collector, until)? {
-                Wake::Slices => self.collector.drain_slices(&mut self.encoder),
+                Wake::Slices => self
+                    .collector
+                    .drain_slices(&mut self.samples.tee(&mut self.encoder)),
                 other => return Ok(other),
             }
         }
@@ -146,6 +184,7 @@ impl Recorder<'_> {
             duration: Duration::from_nanos(totals.duration_ns()),
             slices: Some(file.slices()),
             lost_slices: totals.lost.slices,
+            samples: self.samples.written(),
             bytes: file.bytes(),
         }
     }

@@ -14,11 +14,13 @@ use super::collect::{CountArgs, RunArgs, TargetArgs};
 use super::output::parse_size;
 use super::report::DEFAULT_TRACE;
 use crate::model::WrongCall;
+use crate::sampler::SampleArgs;
 
 /// Record every time slice into a trace
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cacheslice record -o app.trace -- ./app
+  cacheslice record --sample llc-misses -g -o app.trace -- ./app
   cacheslice record -a --duration 10s -o all.trace && cacheslice report all.trace --by predecessor")]
 pub struct Args {
     /// The trace to write, with mode 0600. An existing FILE becomes FILE.old. `-` is stdout
@@ -42,6 +44,8 @@ pub struct Args {
     target: TargetArgs,
     #[command(flatten)]
     run: RunArgs,
+    #[command(flatten)]
+    sampling: SampleArgs,
 }
 
 /// Options of `perf record` that are spelled otherwise here.
@@ -91,6 +95,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.output == Path::new("-") && !args.run.command.is_empty() {
         bail!(WrongCall(
             "CMD's output would get into a trace on stdout. Give -o a file".into()
+        ));
+    }
+    if args.socket.is_some() && args.sampling.is_given() {
+        bail!(WrongCall(
+            "the daemon takes no samples. Leave out --socket, and record as root".into()
         ));
     }
     // A limit on file size is then an error like a full disk. CMD inherits no handler.

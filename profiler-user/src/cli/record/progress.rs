@@ -16,6 +16,7 @@ pub struct Amount {
     /// A daemon tells these only at the end.
     pub slices: Option<u64>,
     pub lost_slices: u64,
+    pub samples: Option<u64>,
     pub bytes: u64,
 }
 
@@ -28,6 +29,10 @@ impl Amount {
         );
         let lost = Some(self.lost_slices).filter(|&lost| lost > 0);
         parts.extend(lost.map(|lost| format!("{} LOST", number::exact(lost))));
+        parts.extend(
+            self.samples
+                .map(|samples| format!("{} samples", number::exact(samples))),
+        );
         parts.push(HumanBytes(self.bytes).to_string());
         parts.join(", ")
     }

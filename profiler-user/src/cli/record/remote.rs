@@ -79,6 +79,7 @@ pub fn record(args: &Args, socket: &Path) -> Result<ExitCode> {
     let amount = Amount {
         duration: Duration::from_nanos(extent.duration_ns),
         slices: Some(extent.slices),
+        samples: None,
         lost_slices: extent.lost.slices,
         bytes: file.bytes(),
     };

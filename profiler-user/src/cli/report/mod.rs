@@ -2,6 +2,7 @@
 
 mod excerpt;
 mod moment;
+mod samples;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -27,7 +28,8 @@ const PERCENTILE_TABLE_ROWS: usize = 5;
   cacheslice report app.trace --by thread --from 2s --to 5s
   cacheslice report app.trace --percentiles --worst 10
   cacheslice report all.trace --by predecessor --comm redis-server
-  cacheslice report all.trace --by cgroup,corunner")]
+  cacheslice report all.trace --by cgroup,corunner
+  cacheslice report sampled.trace --by data,code")]
 pub struct Args {
     #[command(flatten)]
     excerpt: ExcerptArgs,
@@ -50,6 +52,7 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     refuse_to_overwrite(args.excerpt.path(), args.output.output.as_deref())?;
+    let of_samples = samples::Grouping::take(&mut args)?;
     let relation = args.take_relation()?;
     args.output.grouping()?;
     let opened = args.excerpt.open()?;
@@ -58,6 +61,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let printer = args.output.open(false, args.interval.is_some())?;
     let mut report = Report {
         args: &args,
+        of_samples: of_samples.as_ref(),
         relation,
         query,
         printer,
@@ -127,6 +131,7 @@ impl Args {
 
 struct Report<'a> {
     args: &'a Args,
+    of_samples: Option<&'a samples::Grouping>,
     relation: Option<Key>,
     query: Query,
     printer: Printer,
@@ -137,6 +142,9 @@ impl Report<'_> {
     fn print(&mut self, excerpt: &Excerpt<'_>, notes: Vec<String>) -> Result<()> {
         let (mut summary, entries) = summarise(excerpt, &self.query)?;
         summary.warnings.extend(notes);
+        if let Some(grouping) = self.of_samples {
+            return self.print_samples(grouping, excerpt, summary);
+        }
         let format = self.args.output.format;
         // Those that CSV prints in place of the rows, and a table beside them.
         let mut sheets = Vec::new();

@@ -1,4 +1,4 @@
-//! A JSON object a line: the header, then slices and losses.
+//! A JSON object a line: the header, then slices, samples and losses.
 
 use std::io::Write;
 
@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::{Header, PerOwner, end_name, measured, put_number};
 use crate::model::{Loss, Owner, Setup, Slice};
+use crate::trace::samples::SampleLines;
 use crate::trace::{Excerpt, Record};
 use crate::view::json;
 
@@ -20,13 +21,16 @@ enum Line<'a> {
 pub fn write(excerpt: &Excerpt<'_>, header: &Header, out: &mut impl Write) -> Result<()> {
     json::write_line(out, &Line::Header(header))?;
     let mut slices = SliceLines::new(excerpt.setup())?;
+    let mut samples = SampleLines::new(excerpt)?;
     excerpt.for_each(|record| {
+        samples.write_before(record.start_ns(), out)?;
         match record {
             Record::Slice(slice, owner) => out.write_all(slices.line(slice, owner)?)?,
             Record::Loss(loss) => json::write_line(out, &Line::Loss(loss))?,
         }
         Ok(())
-    })
+    })?;
+    samples.write_before(u64::MAX, out)
 }
 
 /// Puts lines together from pieces that were escaped once.

@@ -20,6 +20,8 @@ pub fn run(args: &[String]) -> Result<()> {
 /// faults on all of them whenever `culprit` has had one. `bystander` has every turn's last word.
 fn neighbours(rounds: u32, pages: usize) -> Result<()> {
     sys::pin(machine::cpus()[0])?;
+    // So that a wake-up preempts nobody, and the turns keep their order.
+    sys::become_realtime()?;
     let memory = SharedPages::new(pages)?;
     let (mut answers, answer) = io::pipe()?;
     let (bystander_hears, mut tell_bystander) = io::pipe()?;
