@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -31,7 +32,9 @@ pub fn measure(events: &Events, cpus: Cpus, rounds: u32) -> Result<()> {
         .to_string();
     let files = tempfile::tempdir()?;
     pin(cpus.work)?;
-    let mut server = Command::new("redis-server")
+    // Debian's server and its checkers are one program, which goes by the name it is called.
+    let mut server = Command::new("redis-check-rdb")
+        .arg0("redis-server")
         .args(["--bind", "127.0.0.1", "--port", &port, "--save", ""])
         .current_dir(files.path())
         .start()?;

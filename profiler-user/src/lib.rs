@@ -28,4 +28,7 @@ mod daemon;
 
 mod cli;
 
+#[cfg(fuzzing)]
+pub mod fuzzing;
+
 pub use cli::run;

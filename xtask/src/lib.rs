@@ -1,12 +1,16 @@
 //! Development tasks: `cargo xtask --help` lists them. Each installs what it needs, saying so first.
 
+mod bench;
+mod dist;
 mod ebpf;
+mod fuzz;
 mod guest;
 mod install;
 mod lint;
 mod process;
 mod run;
 mod setup;
+mod soak;
 mod test;
 mod workspace;
 
@@ -21,6 +25,10 @@ enum Task {
     Run(run::Args),
     Test(test::Args),
     Guest(guest::Args),
+    Bench(bench::Args),
+    Soak(soak::Args),
+    Fuzz(fuzz::Args),
+    Dist(dist::Args),
     BuildEbpf(ebpf::Args),
     /// Run clippy for the BPF target, and lint the scripts
     Lint,
@@ -34,6 +42,10 @@ pub fn main() -> ExitCode {
         Task::Run(args) => run::run(&args),
         Task::Test(args) => test::run(&args),
         Task::Guest(args) => guest::run(&args),
+        Task::Bench(args) => bench::run(&args),
+        Task::Soak(args) => soak::run(&args),
+        Task::Fuzz(args) => fuzz::run(&args),
+        Task::Dist(args) => dist::run(&args),
         Task::BuildEbpf(args) => ebpf::run(&args),
         Task::Lint => lint::run(),
         Task::CheckInstall => install::run(),

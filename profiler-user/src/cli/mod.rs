@@ -6,6 +6,7 @@ mod diff;
 mod doctor;
 mod dump;
 mod export;
+mod generate;
 mod list;
 mod logger;
 mod output;
@@ -19,7 +20,7 @@ mod top;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::run::CommandFailed;
 use crate::model::WrongCall;
@@ -54,6 +55,7 @@ enum Command {
     Resume(pause::Args),
     List(list::Args),
     Doctor(doctor::Args),
+    Generate(generate::Args),
 }
 
 /// Runs the `cacheslice` program on this process's arguments.
@@ -73,6 +75,7 @@ pub fn run() -> ExitCode {
         Command::Resume(args) => pause::resume(args),
         Command::List(args) => list::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Generate(args) => generate::run(args, Cli::command()),
     };
     result.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {

@@ -4,6 +4,7 @@
 
 mod daemon;
 mod diagnostics;
+mod faults;
 mod sampling;
 mod stat;
 mod top;
@@ -28,6 +29,7 @@ fn main() -> ExitCode {
                 ("sampling", sampling::tests()),
                 ("daemon", daemon::tests()),
                 ("diagnostics", diagnostics::tests()),
+                ("faults", faults::tests()),
             ]);
         }
     };

@@ -1,0 +1,8 @@
+//! Not built yet.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args, _: clap::Command) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("not built yet")
+}

@@ -1,0 +1,5 @@
+//! Faults.
+
+pub fn tests() -> Vec<cacheslice_tests::Test> {
+    Vec::new()
+}

@@ -1,0 +1,46 @@
+//! `bench`: builds cacheslice and the benchmarks for release, and runs them as root.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use crate::process::as_root;
+use crate::setup::apt;
+use crate::workspace::{self, Executables};
+
+/// Measure what cacheslice costs, beside perf. Keep the machine quiet meanwhile
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+pub struct Args {
+    /// `--help` lists them
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    args: Vec<OsString>,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    // Not redis-server, which would start a service. Its program is a link to one of these.
+    apt::provide(&[("perf", "linux-perf"), ("redis-benchmark", "redis-tools")])?;
+    let build = |what: &[&str]| {
+        Executables::build(
+            workspace::cargo()
+                .args(["build", "--locked", "--release"])
+                .args(what),
+        )
+    };
+    let product = build(&["--package=profiler-user"])?;
+    let bench = build(&["--package=cacheslice-bench", "--example=bench"])?;
+    let bench = bench
+        .0
+        .first()
+        .context("cargo did not build the benchmarks")?;
+    let mut binary = OsString::from("CACHESLICE_BIN=");
+    binary.push(&product.cacheslice()?.path);
+    let error = as_root("env")
+        .arg(binary)
+        .arg(&bench.path)
+        .args(&args.args)
+        .exec();
+    Err(error).context("cannot start the benchmarks")
+}
