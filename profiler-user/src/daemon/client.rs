@@ -202,7 +202,7 @@ impl TraceStream {
 
     /// What the trace covers. All zero until `next` has returned `None`.
     pub fn extent(&self) -> Extent {
-        self.extent.unwrap_or_default()
+        self.extent.clone().unwrap_or_default()
     }
 
     pub fn stopper(&self) -> Result<Stopper> {

@@ -35,6 +35,10 @@ pub enum Request {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "replies are handled one at a time"
+)]
 pub enum Reply<'a> {
     /// The first line. Its shape is the same in every version.
     Hello {
@@ -61,11 +65,13 @@ pub enum Reply<'a> {
 }
 
 /// What a trace from the daemon covers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     pub duration_ns: u64,
     pub slices: u64,
     pub lost: Lost,
+    /// Why the daemon ended it early, if it did. The trace holds them too.
+    pub warnings: Vec<String>,
 }
 
 /// Appends one message and its newline.

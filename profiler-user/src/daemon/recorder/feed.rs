@@ -97,8 +97,9 @@ impl Feed {
     pub fn close(&self, warning: Option<&str>) -> Result<()> {
         let mut queue = self.queue.borrow_mut();
         if !std::mem::replace(&mut queue.closed, true) {
+            queue.extent.warnings.extend(warning.map(String::from));
             let ending = Ending {
-                warnings: warning.map(String::from).into_iter().collect(),
+                warnings: queue.extent.warnings.clone(),
                 ..Ending::default()
             };
             queue.add(trace::closing(&self.setup, &ending)?);
@@ -124,7 +125,7 @@ impl Feed {
     }
 
     pub fn extent(&self) -> Extent {
-        self.queue.borrow().extent
+        self.queue.borrow().extent.clone()
     }
 }
 
