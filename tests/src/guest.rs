@@ -72,6 +72,8 @@ fn prepare() -> Result<()> {
         fs::create_dir_all(path)?;
         sys::mount(kind, path).with_context(|| format!("cannot mount {path}"))?;
     }
+    // From here on the kernel's warnings may be our doing, so show them.
+    fs::write("/proc/sys/kernel/printk", "5")?;
     sys::raise_loopback().context("cannot raise the loopback interface")
 }
 

@@ -35,7 +35,7 @@ impl Architecture {
         }
     }
 
-    fn gnu(self) -> &'static str {
+    pub fn gnu(self) -> &'static str {
         match self {
             Self::X86 => "x86_64",
             Self::Arm => "aarch64",
@@ -53,10 +53,42 @@ impl Architecture {
             Self::Arm => "qemu-system-arm",
         };
         apt::provide(&[(&self.qemu(), package)])?;
+        self.set_up_compiler()
+    }
+
+    /// Installs what `link_statically` needs.
+    pub fn set_up_compiler(self) -> Result<()> {
         if self != Self::host()? {
             let gcc = format!("gcc-{}-linux-gnu", self.gnu().replace('_', "-"));
             apt::install(&[&gcc, &format!("libc6-dev-{}-cross", self.debian())])?;
             Rustc::find()?.source()?;
+        }
+        Ok(())
+    }
+
+    pub fn target(self) -> String {
+        format!("{}-unknown-linux-gnu", self.gnu())
+    }
+
+    /// Has a `cargo build` make static programs for this architecture, with these flags for rustc.
+    pub fn link_statically(self, cargo: &mut Command, flags: &str) -> Result<()> {
+        let target = self.target();
+        let prefix = format!("CARGO_TARGET_{}", target.to_uppercase().replace('-', "_"));
+        cargo
+            .args(["--target", &target])
+            .env(
+                format!("{prefix}_RUSTFLAGS"),
+                format!("-Ctarget-feature=+crt-static {flags}"),
+            )
+            // Either would replace the flags above.
+            .env_remove("RUSTFLAGS")
+            .env_remove("CARGO_ENCODED_RUSTFLAGS");
+        if self != Self::host()? {
+            let linker = format!("{}-linux-gnu-gcc", self.gnu());
+            cargo
+                .arg("-Zbuild-std=std")
+                .env("RUSTC_BOOTSTRAP", "1")
+                .env(format!("{prefix}_LINKER"), linker);
         }
         Ok(())
     }
@@ -73,26 +105,11 @@ impl Architecture {
             "--test=kernel",
         ]);
         if self != Self::host()? {
-            let target = format!("{}-unknown-linux-gnu", self.gnu());
-            let setting = |name: &str| {
-                format!(
-                    "CARGO_TARGET_{}_{name}",
-                    target.to_uppercase().replace('-', "_")
-                )
-            };
-            let flags = "-Ctarget-feature=+crt-static -Cdebug-assertions=off -Coverflow-checks=on -Cdebuginfo=0";
-            cargo
-                .args(["--target", &target, "-Zbuild-std=std"])
-                .args(
-                    HOT_CRATES
-                        .map(|name| format!("--config=profile.dev.package.{name}.opt-level=2")),
-                )
-                .env("RUSTC_BOOTSTRAP", "1")
-                .env(setting("LINKER"), format!("{}-linux-gnu-gcc", self.gnu()))
-                .env(setting("RUSTFLAGS"), flags)
-                // Either would replace the flags above.
-                .env_remove("RUSTFLAGS")
-                .env_remove("CARGO_ENCODED_RUSTFLAGS");
+            let flags = "-Cdebug-assertions=off -Coverflow-checks=on -Cdebuginfo=0";
+            self.link_statically(&mut cargo, flags)?;
+            cargo.args(
+                HOT_CRATES.map(|name| format!("--config=profile.dev.package.{name}.opt-level=2")),
+            );
         }
         Executables::build(&mut cargo)
     }

@@ -28,7 +28,7 @@ pub const TESTS: &str = "/bin/kernel";
 /// Only ends a guest that hangs.
 const TIME_LIMIT: &str = "30m";
 /// How the kernel reports a bug, which our programs may have set off.
-const KERNEL_COMPLAINTS: [&str; 4] = ["BUG:", "Oops", "WARNING: CPU", "Kernel panic"];
+const KERNEL_COMPLAINTS: [&str; 4] = ["] BUG:", "Oops:", "] WARNING: CPU", "] Kernel panic"];
 
 /// The names are those of `Guest` in the tests crate, which says what tests may assume of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,7 +141,7 @@ impl Guest {
         };
         // The kernel hands init the settings that it does not know, as variables.
         let settings = format!(
-            "{console} loglevel=5 panic=-1 oops=panic nosoftlockup mitigations=off cryptomgr.notests \
+            "{console} loglevel=3 panic=-1 oops=panic nosoftlockup mitigations=off cryptomgr.notests \
              CACHESLICE_GUEST={} {} rdinit={TESTS} -- guest-init",
             self.name,
             variables.join(" ")
@@ -163,11 +163,12 @@ impl Guest {
         let exit = qemu.stream(|line| match line.strip_prefix("guest-init: exit ") {
             Some(number) => status = number.parse().ok(),
             None => {
-                if line.starts_with('[') && KERNEL_COMPLAINTS.iter().any(|text| line.contains(text))
-                {
+                if KERNEL_COMPLAINTS.iter().any(|text| line.contains(text)) {
                     complaint.get_or_insert(line.to_owned());
                 }
-                on_line(line);
+                if status.is_none() {
+                    on_line(line);
+                }
             }
         })?;
         ensure!(

@@ -87,10 +87,7 @@ fn too_many_counters_are_refused() -> Result<()> {
         matches!(output.status, 1 | 2) && output.stdout.is_empty(),
         "{output}"
     );
-    assert!(
-        output.stderr.contains(" 7 ") && output.stderr.contains("fit"),
-        "{output}"
-    );
+    assert!(output.stderr.contains("only 7 of the 8"), "{output}");
     Ok(())
 }
 
