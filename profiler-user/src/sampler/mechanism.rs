@@ -146,6 +146,8 @@ impl Mechanism {
             return None;
         }
         self.attr.set_precise_ip(precision.into());
+        // A guest's PEBS records would be written to the host's addresses.
+        self.attr.set_exclude_guest(1);
         let loads = named_config(pmu, "mem-loads");
         let has_latency = match access {
             Some(Access::MISSED_TLB) if loads?[0] & 0xff == LOAD_LATENCY => {

@@ -9,8 +9,8 @@ use super::timeline::Tie;
 use super::{Batch, Context, Named, Sample, Shortfall, context, is_kernel_address};
 use crate::symbols::{Change, Kernel, Location, Processes, UNKNOWN};
 
-/// A batch is closed at this many samples and frames, which bounds the size of a chunk.
-const BATCH_ITEMS: usize = 8192;
+/// A batch is closed at this many names. Each has a bounded length, and so a chunk has too.
+const BATCH_NAMES: usize = 6000;
 
 /// A sample of the target that has yet to be named.
 #[derive(Debug)]
@@ -60,17 +60,20 @@ impl Namer {
             samples: Vec::new(),
             shortfalls: stretch.shortfalls,
         };
-        let mut items = 0;
+        let mut names = 0;
         for tied in stretch.samples {
             while let Some((time_ns, change)) = changes.next_if(|it| it.0 <= tied.raw.time_ns) {
                 self.processes.apply(time_ns, change);
             }
             let sample = self.sample(tied);
-            items += 1 + sample.callers.len();
+            let frames = sample.code.iter().chain(&sample.callers);
+            names += 1 + frames
+                .map(|it| 1 + it.location.inlined.len())
+                .sum::<usize>();
             batch.samples.push(sample);
-            if items >= BATCH_ITEMS {
+            if names >= BATCH_NAMES {
                 emit(std::mem::take(&mut batch));
-                items = 0;
+                names = 0;
             }
         }
         changes.for_each(|(time_ns, change)| self.processes.apply(time_ns, change));

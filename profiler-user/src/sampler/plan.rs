@@ -30,8 +30,11 @@ pub struct SampleArgs {
     #[arg(short = 'F', long, value_name = "HZ", value_parser = at_least_one)]
     pub frequency: Option<u64>,
     /// Store each sample's call stack, found through frame pointers
-    #[arg(short = 'g', long = "call-graph")]
+    #[arg(short = 'g')]
     pub call_stacks: bool,
+    /// perf's spelling of -g
+    #[arg(long, value_name = "fp", hide = true, value_parser = frame_pointers)]
+    call_graph: Option<()>,
     /// Accept a period below the event's minimum, which can all but stop the machine
     #[arg(long)]
     pub allow_low_period: bool,
@@ -40,6 +43,12 @@ pub struct SampleArgs {
 fn at_least_one(text: &str) -> Result<u64, &'static str> {
     let number = text.parse().ok().filter(|&number| number > 0);
     number.ok_or("give a whole number; the minimum is 1, even with --allow-low-period")
+}
+
+fn frame_pointers(mode: &str) -> Result<(), &'static str> {
+    (mode == "fp").then_some(()).ok_or(
+        "stacks come from frame pointers only: type -g, and build with -fno-omit-frame-pointer",
+    )
 }
 
 /// What `list` says of sampling an event.
@@ -108,6 +117,7 @@ impl SampleArgs {
             ("--period", self.period.is_some()),
             ("--frequency", self.frequency.is_some()),
             ("-g", self.call_stacks),
+            ("--call-graph", self.call_graph.is_some()),
             ("--allow-low-period", self.allow_low_period),
         ];
         options
@@ -153,7 +163,7 @@ impl SampleArgs {
         };
         let mut plan = Plan {
             sampling: Sampling {
-                call_stacks: self.call_stacks,
+                call_stacks: self.call_stacks || self.call_graph.is_some(),
                 page_bytes: rustix::param::page_size() as u64,
                 ..Sampling::default()
             },

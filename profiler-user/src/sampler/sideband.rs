@@ -94,8 +94,17 @@ impl Sideband {
     /// Listens again on the CPUs that have come online since `since_ns`. Going offline ends a
     /// CPU's events for good.
     pub fn check_health(&mut self, since_ns: u64) {
-        for cpu in self.host.online_cpus().unwrap_or_default() {
+        let Ok(online) = self.host.online_cpus() else {
+            return;
+        };
+        self.lanes.retain(|cpu, _| online.contains(cpu));
+        // Only a reading shows a brief absence, but it interrupts the CPU.
+        let isolated = self.host.isolated_cpus();
+        for cpu in online {
             let is_alive = self.lanes.get_mut(&cpu).is_some_and(|lane| {
+                if isolated.contains(&cpu) {
+                    return true;
+                }
                 let running_ns = lane.changes.read().map_or(0, |[running_ns, _]| running_ns);
                 std::mem::replace(&mut lane.running_ns, running_ns) < running_ns
             });

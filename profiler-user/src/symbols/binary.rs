@@ -20,6 +20,9 @@ const MAX_BINARIES: usize = 128;
 /// How many named instructions are kept for each.
 const MAX_REMEMBERED: usize = 1 << 14;
 
+/// Templates can make a name of any length.
+const MAX_NAME_BYTES: usize = 2000;
+
 /// A `PT_LOAD` entry.
 struct Segment {
     address: u64,
@@ -160,11 +163,7 @@ impl Binary {
                 .look_up(linked, false)
                 .or_else(|| self.look_up(linked, true));
             self.variable = found.and_then(|Found(symbol)| {
-                Some((
-                    symbol.name.as_ref().into(),
-                    symbol.addr,
-                    symbol.size? as u64,
-                ))
+                Some((shortened(&symbol.name), symbol.addr, symbol.size? as u64))
             });
         }
         match self.variable.clone().filter(holds) {
@@ -227,7 +226,7 @@ impl Found {
 
     fn location(&self, mapping: &Text) -> Location {
         Location {
-            symbol: Some(self.0.name.as_ref().into()),
+            symbol: Some(shortened(&self.0.name)),
             offset: (self.0.addr != 0).then_some(self.0.offset as u64),
             mapping: mapping.clone(),
             source: self.source(),
@@ -241,16 +240,23 @@ impl Found {
 
     fn inlined(&self) -> Vec<Inlined> {
         let calls = self.0.inlined.iter().map(|call| Inlined {
-            symbol: call.name.as_ref().into(),
+            symbol: shortened(&call.name),
             source: call.code_info.as_ref().and_then(source_of),
         });
         calls.collect()
     }
 }
 
+fn shortened(name: &str) -> Text {
+    match name.floor_char_boundary(MAX_NAME_BYTES) {
+        end if end < name.len() => format!("{}...", &name[..end]).as_str().into(),
+        _ => name.into(),
+    }
+}
+
 fn source_of(info: &CodeInfo<'_>) -> Option<Source> {
     Some(Source {
-        file: Text::from_bytes(info.to_path().as_os_str().as_encoded_bytes()),
+        file: shortened(&info.to_path().to_string_lossy()),
         line: info.line.filter(|&line| line != 0)?,
     })
 }

@@ -24,6 +24,7 @@ pub use space::{FileId, Mapping};
 
 pub const ANON: &str = "[anon]";
 pub const HEAP: &str = "[heap]";
+pub const REMAPPED: &str = "[remapped]";
 pub const STACK: &str = "[stack]";
 pub const UNKNOWN: &str = "[unknown]";
 
@@ -179,8 +180,7 @@ impl Processes {
             return Location::unnamed(UNKNOWN, None);
         };
         let Some(mapping) = space.at(address) else {
-            let growing = space.is_below_main_stack(address);
-            return Location::unnamed(if growing { STACK } else { UNKNOWN }, None);
+            return Location::unnamed(space.name_of_gap(address), None);
         };
         if let Some((binary, linked)) = self.binaries.locate(space, mapping, address) {
             return binary.data(linked);

@@ -7,11 +7,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::files::MappedFile;
-use super::{ANON, HEAP, STACK};
+use super::{ANON, HEAP, REMAPPED, STACK, UNKNOWN};
 use crate::model::Text;
 
 /// How far the main stack can have grown without the kernel saying so yet.
 const STACK_REACH: u64 = 8 << 20;
+/// Below this, an access is through a null pointer.
+const LOWEST_MAPPING: u64 = 64 << 10;
 /// The largest inaccessible mapping that is taken for the guard below a thread's stack.
 const MAX_GUARD: u64 = 128 << 10;
 /// The kernel starts the heap at a random distance from the program, up to about this.
@@ -84,6 +86,8 @@ impl Mapping {
 #[derive(Clone, Debug, Default)]
 pub struct Space {
     by_start: BTreeMap<u64, Mapping>,
+    /// It has been followed since an exec or a snapshot.
+    is_whole: bool,
     /// Set from an exec until the heap has appeared.
     young: Option<Young>,
 }
@@ -130,6 +134,7 @@ impl Young {
 impl Space {
     pub fn after_exec() -> Self {
         Self {
+            is_whole: true,
             young: Some(Young::default()),
             ..Self::default()
         }
@@ -137,7 +142,10 @@ impl Space {
 
     /// From mappings in address order.
     pub fn from_snapshot(mappings: Vec<Mapping>) -> Self {
-        let mut space = Self::default();
+        let mut space = Self {
+            is_whole: true,
+            ..Self::default()
+        };
         let mut run: Option<(u64, u64)> = None;
         for mut mapping in mappings {
             // mprotect and madvise split a .bss, and the parts still share its start.
@@ -198,10 +206,17 @@ impl Space {
             .filter(move |other| id.is_some() && other.id == id && other.is_executable())
     }
 
-    /// The fault that grows the stack comes before the report that it grew.
-    pub fn is_below_main_stack(&self, address: u64) -> bool {
-        let above = self.by_start.range(address..).next();
-        above.is_some_and(|(start, next)| next.name.raw() == STACK && start - address < STACK_REACH)
+    /// What an address in no known mapping is.
+    pub fn name_of_gap(&self, address: u64) -> &'static str {
+        match self.by_start.range(address..).next() {
+            // The fault that grows the stack comes before the report that it grew.
+            Some((start, next)) if next.name.raw() == STACK && start - address < STACK_REACH => {
+                STACK
+            }
+            // Only mremap makes memory appear without a report.
+            Some(_) if self.is_whole && address >= LOWEST_MAPPING => REMAPPED,
+            _ => UNKNOWN,
+        }
     }
 
     pub fn is_thread_stack(&self, mapping: &Mapping, stack_pointer: u64) -> bool {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::files::parse_maps_line;
 use super::{
-    ANON, Change, FileId, Files, HEAP, Kernel, Location, Mapping, Processes, STACK, UNKNOWN,
+    ANON, Change, FileId, Files, HEAP, Kernel, Location, Mapping, Processes, REMAPPED, STACK,
+    UNKNOWN,
 };
 
 static LARGE_BSS: [AtomicU8; 32 << 20] = [const { AtomicU8::new(0) }; 32 << 20];
@@ -208,6 +209,8 @@ fn the_heaps_first_piece_and_a_growing_stack_are_recognised() {
     assert_eq!(place(&mut processes, 1, 0x7f00_0000_0000), ANON);
     assert_eq!(place(&mut processes, 1, 0x5600_1234_0000), HEAP);
     assert_eq!(place(&mut processes, 1, 0x7ffc_ffff_f000), STACK);
+    assert_eq!(place(&mut processes, 1, 0x7e00_0000_0000), REMAPPED);
+    assert_eq!(place(&mut processes, 1, 8), UNKNOWN);
 }
 
 #[test]
