@@ -1,7 +1,0 @@
-//! Samples and their symbols.
-
-use cacheslice_tests::Test;
-
-pub fn tests() -> Vec<Test> {
-    Vec::new()
-}
