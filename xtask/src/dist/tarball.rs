@@ -1,0 +1,48 @@
+//! A tarball holds one folder, whose `bin` and `share` can be unpacked into `/usr/local`.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::release::{Release, VERSION};
+use super::tree;
+use crate::guest::Architecture;
+use crate::process::Run;
+use crate::workspace;
+
+/// Writes the tarball into `out`, and returns its name.
+pub fn write(
+    release: &Release,
+    architecture: Architecture,
+    binary: &Path,
+    documents: &Path,
+    out: &Path,
+) -> Result<String> {
+    let folder = format!("cacheslice-{VERSION}-{}-linux", architecture.gnu());
+    let prefix = out.join(&folder);
+    tree::install(binary, documents, &prefix)?;
+    let doc = prefix.join(tree::DOC);
+    for name in ["LICENSE-APACHE", "LICENSE-MIT"] {
+        tree::copy(&workspace::root().join(name), &doc.join(name))?;
+    }
+    // Not where systemd looks: the unit names /usr/bin, and a tarball can go anywhere.
+    for name in [
+        "cacheslice.service",
+        "cacheslice.sysusers",
+        "cacheslice-sys-admin.conf",
+    ] {
+        tree::copy(&tree::packaging(name), &doc.join("packaging").join(name))?;
+    }
+    tree::settle_modes(&prefix)?;
+
+    let name = format!("{folder}.tar.gz");
+    Command::new("tar")
+        .args(["--create", "--gzip", "--sort=name"])
+        .args(["--owner=root:0", "--group=root:0"])
+        .arg(format!("--mtime=@{}", release.unix_time))
+        .args(["--file", &name, &folder])
+        .current_dir(out)
+        .run()?;
+    Ok(name)
+}
