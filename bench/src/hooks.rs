@@ -25,34 +25,38 @@ const SPAN: Duration = Duration::from_millis(50);
 /// Long enough for a recorder's reader to do its share.
 const READER_SPAN: Duration = Duration::from_millis(500);
 
-/// Nanoseconds added to each of `STEPS`, then the part of the first that is the reader's.
-type Added = [f64; 4];
+/// One observer's turn, in yardsticks.
+struct Turn {
+    /// To each of `STEPS`, then the part of the first that is the reader's.
+    added: [f64; 4],
+    unobserved: [f64; 3],
+    yardstick_ns: f64,
+}
 
 pub fn measure(events: &Events, cpus: Cpus, rounds: u32) -> Result<()> {
     pin(cpus.work)?;
     let mut pipe = PingPong::new()?;
-    let mut turns: BTreeMap<(usize, Observer), Vec<Added>> = BTreeMap::new();
-    let mut baselines = Vec::new();
+    let mut turns: BTreeMap<(usize, Observer), Vec<Turn>> = BTreeMap::new();
     for round in 0..rounds {
         let contenders = [1, 4]
             .into_iter()
             .flat_map(|n| OBSERVERS.map(|one| (n, one)));
         for (count, observer) in shuffled(contenders, round) {
-            let (added, baseline) = turn(observer, &events.first(count), cpus, &mut pipe)?;
-            turns.entry((count, observer)).or_default().push(added);
-            baselines.push(baseline);
+            let turn = turn(observer, &events.first(count), cpus, &mut pipe)?;
+            turns.entry((count, observer)).or_default().push(turn);
         }
     }
 
-    let estimate = |count, observer, step: usize| {
-        let values: Vec<_> = turns[&(count, observer)]
-            .iter()
-            .map(|turn| turn[step])
-            .collect();
-        Estimate::of(&values)
+    let of_all = |figure: &dyn Fn(&Turn) -> f64| {
+        median(&turns.values().flatten().map(figure).collect::<Vec<_>>())
+    };
+    let yardstick_ns = of_all(&|turn| turn.yardstick_ns);
+    let added = |count, observer, step: usize| -> Vec<f64> {
+        let turns = turns[&(count, observer)].iter();
+        turns.map(|turn| turn.added[step] * yardstick_ns).collect()
     };
     let rows = turns.keys().map(|&(count, observer)| {
-        let figures = [0, 3, 1, 2].map(|step| estimate(count, observer, step).show(0));
+        let figures = [0, 3, 1, 2].map(|step| Estimate::of(&added(count, observer, step)).show(0));
         [
             vec![count.to_string(), observer.label().into()],
             figures.into(),
@@ -73,37 +77,29 @@ pub fn measure(events: &Events, cpus: Cpus, rounds: u32) -> Result<()> {
     );
 
     let mut figures = Figures::default();
-    let ratio = |a, b, step| estimate(4, a, step).median / estimate(4, b, step).median;
+    let ratio = |a, b, step| Estimate::of_ratio(&added(4, a, step), &added(4, b, step));
     for (step, name) in STEPS.into_iter().enumerate() {
-        let unobserved: Vec<_> = baselines.iter().map(|times| times[step]).collect();
-        let unobserved = format!("{:.0}", median(&unobserved));
-        figures.note(&format!("ns per {name} step, unobserved"), unobserved);
+        let unobserved = of_all(&|turn| turn.unobserved[step]) * yardstick_ns;
+        figures.note(
+            &format!("ns per {name} step, unobserved"),
+            format!("{unobserved:.0}"),
+        );
         let what = format!("totals / floor, per {name}");
-        figures.at_most(&what, ratio(Observer::Totals, Observer::Floor, step), 1.15);
+        figures.likely_at_most(&what, ratio(Observer::Totals, Observer::Floor, step), 1.15);
     }
     let record = ratio(Observer::Record, Observer::PerfRecord, 0);
-    figures.at_most("record / perf record, per switch", record, 0.4);
-    let stat = format!("{:.2}", ratio(Observer::Totals, Observer::PerfStat, 0));
-    figures.note("totals / perf stat, per switch", stat);
+    figures.likely_at_most("record / perf record, per switch", record, 0.4);
+    let stat = ratio(Observer::Totals, Observer::PerfStat, 0);
+    figures.note("totals / perf stat, per switch", stat.show(2));
     figures.print("Ratios, with 4 events");
     Ok(())
 }
 
-/// Also returns what the steps took unobserved.
-fn turn(
-    observer: Observer,
-    events: &Events,
-    cpus: Cpus,
-    pipe: &mut PingPong,
-) -> Result<(Added, [f64; 3])> {
+fn turn(observer: Observer, events: &Events, cpus: Cpus, pipe: &mut PingPong) -> Result<Turn> {
     let pids = [std::process::id(), pipe.pid()];
     let times = |pipe: &mut PingPong| {
-        let switch = pipe.switches(SPAN)?;
-        let (softirq, hardirq) = (
-            workloads::softirqs(SPAN)?,
-            workloads::hardirqs(SPAN, cpus.work)?,
-        );
-        anyhow::Ok([switch.ns, softirq.ns, hardirq.ns])
+        let (switch, softirq) = (pipe.switches(SPAN)?, workloads::softirqs(SPAN)?);
+        anyhow::Ok([switch, softirq, workloads::hardirqs(SPAN, cpus.work)?])
     };
     let before = times(pipe)?;
     let observing = observer.start(events, cpus, &pids)?;
@@ -111,12 +107,17 @@ fn turn(
     let mut reader = 0.0;
     if matches!(observer, Observer::Record | Observer::PerfRecord) {
         let used = observing.cpu_ns()?;
-        let switches = pipe.switches(READER_SPAN)?.steps;
-        reader = observing.cpu_ns()?.saturating_sub(used) as f64 / switches as f64;
+        let timing = pipe.switches(READER_SPAN)?;
+        let used = observing.cpu_ns()?.saturating_sub(used) as f64;
+        reader = used / timing.switches() as f64 / timing.yardstick_ns;
     }
     observing.stop()?;
     let after = times(pipe)?;
-    let baseline = [0, 1, 2].map(|step| (before[step] + after[step]) / 2.0);
-    let [switch, softirq, hardirq] = [0, 1, 2].map(|step| observed[step] - baseline[step]);
-    Ok(([switch + reader, softirq, hardirq, reader], baseline))
+    let unobserved = [0, 1, 2].map(|i| (before[i].yardsticks + after[i].yardsticks) / 2.0);
+    let [switch, softirq, hardirq] = [0, 1, 2].map(|i| observed[i].yardsticks - unobserved[i]);
+    Ok(Turn {
+        added: [switch + reader, softirq, hardirq, reader],
+        unobserved,
+        yardstick_ns: before[0].yardstick_ns,
+    })
 }

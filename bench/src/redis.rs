@@ -71,11 +71,7 @@ pub fn measure(events: &Events, cpus: Cpus, rounds: u32) -> Result<()> {
         "GETs a second, unobserved",
         format!("{:.0}", median(&baselines)),
     );
-    figures.at_most(
-        "% lost, interrupts separated",
-        loss(Observer::Totals).median,
-        4.0,
-    );
+    figures.likely_at_most("% lost, interrupts separated", loss(Observer::Totals), 4.0);
     let hardirq_only = loss(Observer::TotalsHardirqOnly).median;
     figures.at_most(
         "% lost, hardirq only, against the resolution",

@@ -1,5 +1,7 @@
 //! Results, as Markdown tables.
 
+use crate::statistics::Estimate;
+
 pub fn table(title: &str, head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     println!("\n## {title}\n\n| {} |", head.join(" | "));
     println!("|{}", "---|".repeat(head.len()));
@@ -33,6 +35,15 @@ impl Figures {
             format!("at least {target}"),
             measured >= target,
         );
+    }
+
+    pub fn likely_at_most(&mut self, what: &str, measured: Estimate, target: f64) {
+        let verdict = match (measured.high <= target, measured.low > target) {
+            (true, _) => "met",
+            (_, true) => "MISSED",
+            _ => "within the noise",
+        };
+        self.add(what, measured.show(2), format!("at most {target}"), verdict);
     }
 
     fn judge(&mut self, what: &str, measured: f64, target: String, is_met: bool) {

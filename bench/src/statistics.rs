@@ -1,5 +1,7 @@
 //! Medians, and how well they are known.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
 /// A median and its 95% confidence interval.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
@@ -28,6 +30,22 @@ impl Estimate {
         }
     }
 
+    /// The ratio of two medians, with an interval found by resampling both.
+    pub fn of_ratio(above: &[f64], below: &[f64]) -> Self {
+        const DRAWS: usize = 2000;
+        let resampled = |values: &[f64], draw: (usize, bool)| {
+            let picks = (0..values.len()).map(|i| values[mix((draw, i)) as usize % values.len()]);
+            median(&picks.collect::<Vec<_>>())
+        };
+        let ratio = |draw| resampled(above, (draw, true)) / resampled(below, (draw, false));
+        let ratios = sorted(&(0..DRAWS).map(ratio).collect::<Vec<_>>());
+        Self {
+            median: median(above) / median(below),
+            low: ratios[DRAWS / 40],
+            high: ratios[DRAWS - 1 - DRAWS / 40],
+        }
+    }
+
     pub fn show(&self, decimals: usize) -> String {
         let Self { median, low, high } = self;
         format!("{median:.decimals$} ({low:.decimals$} to {high:.decimals$})")
@@ -45,12 +63,15 @@ pub fn median(values: &[f64]) -> f64 {
     (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
 }
 
+/// Stands in for random numbers.
+fn mix(seed: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(seed)
+}
+
 /// The items in an order that differs from round to round, and is the same in every run.
 pub fn shuffled<T>(items: impl IntoIterator<Item = T>, round: u32) -> Vec<T> {
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    let hasher = BuildHasherDefault::<DefaultHasher>::new();
     let mut items: Vec<_> = items.into_iter().enumerate().collect();
-    items.sort_by_key(|(place, _)| hasher.hash_one((round, place)));
+    items.sort_by_key(|(place, _)| mix((round, place)));
     items.into_iter().map(|(_, item)| item).collect()
 }
 

@@ -11,28 +11,55 @@ use perf_event_open_sys::bindings::{PERF_TYPE_SOFTWARE, perf_event_attr};
 use crate::statistics::median;
 use crate::sys;
 
-/// How long a step took, and how many were taken.
+/// A batch is long enough to hold an observer's amortised work, and short enough that most see
+/// no timer tick.
+const BATCH: u64 = 128;
+
+/// How long a step took, in yardsticks.
+///
+/// A shared machine's speed changes from one millisecond to the next. So every batch of steps is
+/// divided by the time, just then, of some system calls that no observer hooks.
 #[derive(Clone, Copy)]
 pub struct Timing {
-    pub ns: f64,
-    pub steps: u64,
+    pub yardsticks: f64,
+    pub yardstick_ns: f64,
+    pub batches: u64,
 }
 
-/// The median over batches. A batch is long enough to hold an observer's amortised work, and
-/// short enough that most see no timer tick.
-fn time(span: Duration, steps: u64, mut step: impl FnMut() -> Result<()>) -> Result<Timing> {
-    const BATCH: u64 = 128;
-    let (end, mut batches) = (Instant::now() + span, Vec::new());
-    while let start = Instant::now()
-        && start < end
-    {
-        (0..BATCH / steps).try_for_each(|_| step())?;
-        batches.push(start.elapsed().as_nanos() as f64 / BATCH as f64);
+/// `batch` returns the nanoseconds per step.
+fn time(span: Duration, mut batch: impl FnMut() -> Result<f64>) -> Result<Timing> {
+    let (mut reader, mut writer) = std::io::pipe()?;
+    let mut yardstick = || {
+        let mut pass = || {
+            writer.write_all(b".")?;
+            Ok(reader.read_exact(&mut [0])?)
+        };
+        let times = (0..5).map(|_| mean_ns(8, &mut pass));
+        anyhow::Ok(median(&times.collect::<Result<Vec<_>>>()?))
+    };
+    let (end, mut ratios, mut units) = (Instant::now() + span, Vec::new(), Vec::new());
+    while Instant::now() < end {
+        let (step, unit) = (batch()?, yardstick()?);
+        ratios.push(step / unit);
+        units.push(unit);
     }
     Ok(Timing {
-        ns: median(&batches),
-        steps: batches.len() as u64 * BATCH,
+        yardsticks: median(&ratios),
+        yardstick_ns: median(&units),
+        batches: ratios.len() as u64,
     })
+}
+
+fn mean_ns(times: u64, mut step: impl FnMut() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    (0..times).try_for_each(|_| step())?;
+    Ok(start.elapsed().as_nanos() as f64 / times as f64)
+}
+
+impl Timing {
+    pub fn switches(&self) -> u64 {
+        self.batches * BATCH
+    }
 }
 
 /// Passes a byte to and fro between this thread and a child on its CPU.
@@ -54,10 +81,11 @@ impl PingPong {
         let (to, from) = (self.0.stdin.as_mut())
             .zip(self.0.stdout.as_mut())
             .context("no pipes")?;
-        time(span, 2, || {
+        let mut round_trip = || {
             to.write_all(b".")?;
             Ok(from.read_exact(&mut [0])?)
-        })
+        };
+        time(span, || Ok(mean_ns(BATCH / 2, &mut round_trip)? / 2.0))
     }
 }
 
@@ -71,33 +99,34 @@ impl Drop for PingPong {
 pub fn softirqs(span: Duration) -> Result<Timing> {
     let socket = UdpSocket::bind("127.0.0.1:0")?;
     socket.connect(socket.local_addr()?)?;
-    time(span, 1, || {
+    let mut datagram = || {
         socket.send(b".")?;
         Ok(socket.recv(&mut [0]).map(drop)?)
-    })
+    };
+    time(span, || mean_ns(BATCH / 2, &mut datagram))
 }
 
 /// Times timer interrupts as the holes that they leave in a loop that reads the clock.
 pub fn hardirqs(span: Duration, cpu: u32) -> Result<Timing> {
     const SMALLEST_HOLE: Duration = Duration::from_nanos(400);
+    const HOLES: usize = 5;
     let mut clock = perf_event_attr {
         type_: PERF_TYPE_SOFTWARE,
         ..Default::default()
     };
     clock.__bindgen_anon_1.sample_period = 50_000;
     let _timer = sys::open_event(clock, cpu).context("cannot start a timer")?;
-    let (mut last, mut holes) = (Instant::now(), Vec::with_capacity(1 << 16));
-    let end = last + span;
-    while last < end {
-        let now = Instant::now();
-        let hole = now - std::mem::replace(&mut last, now);
-        if hole >= SMALLEST_HOLE {
-            holes.push(hole.as_nanos() as f64);
+    time(span, || {
+        let (mut last, mut holes) = (Instant::now(), Vec::with_capacity(HOLES));
+        let end = last + Duration::from_secs(1);
+        while holes.len() < HOLES {
+            let now = Instant::now();
+            ensure!(now < end, "the timer does not interrupt");
+            let hole = now - std::mem::replace(&mut last, now);
+            if hole >= SMALLEST_HOLE {
+                holes.push(hole.as_nanos() as f64);
+            }
         }
-    }
-    ensure!(!holes.is_empty(), "the timer never interrupted");
-    Ok(Timing {
-        ns: median(&holes),
-        steps: holes.len() as u64,
+        Ok(median(&holes))
     })
 }
