@@ -27,6 +27,8 @@ pub mod option {
     pub const TARGET_TIDS: u64 = 1 << 5;
     pub const TARGET_NAMES: u64 = 1 << 6;
     pub const TARGET_CGROUPS: u64 = 1 << 7;
+    /// The running task's fields can be loaded without a helper, and its name is padded.
+    pub const DIRECT_LOADS: u64 = 1 << 8;
     /// With none of these bits, every task is selected.
     pub const TARGETS: u64 =
         TARGET_COMMAND | TARGET_PIDS | TARGET_TIDS | TARGET_NAMES | TARGET_CGROUPS;

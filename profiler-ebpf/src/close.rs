@@ -11,12 +11,9 @@ use profiler_common::each_event;
 use profiler_common::slice::flag;
 use profiler_common::task::state;
 
-use crate::kernel::{self, Task};
+use crate::kernel::{self, Running, Task};
 use crate::maps::{self, ThisCpu, has_option};
 use crate::{anomaly, batch, table};
-
-/// Beside the slice flags: charge the task as it was before its exec.
-const BEFORE_EXEC: u64 = 1 << 16;
 
 /// Ends the running task's slice, and with `freeze` the interrupt accounting too. Returns false,
 /// with the slice still open, if an interrupt disturbed the reading.
@@ -28,27 +25,34 @@ pub fn close_slice(cpu: &Cpu, task: Task, end: u64, freeze: bool) -> bool {
         cpu.running.set(task.0);
     }
     if cpu.exec_slice.get() == account.slice_number() {
-        charge(cpu, &cpu.exec_reading, task, flag::CONTINUED | BEFORE_EXEC);
+        cut_at_exec(cpu, task);
     }
     reading.time_ns.set(kernel::now_ns());
     if !account.read(&ThisCpu, reading) || freeze && !account.freeze(reading) {
         return false;
     }
-    charge(cpu, reading, task, end);
+    charge(cpu, reading, task, end, false);
     true
 }
 
 #[inline(never)]
-fn charge(cpu: &Cpu, reading: &Reading, task: Task, how: u64) {
+fn cut_at_exec(cpu: &Cpu, task: Task) {
+    charge(cpu, &cpu.exec_reading, task, flag::CONTINUED, true);
+}
+
+/// With `before_exec`, charges the task as it was then. Inlined, because under some CPU
+/// mitigations every return is costly.
+#[inline(always)]
+fn charge(cpu: &Cpu, reading: &Reading, task: Task, end: u64, before_exec: bool) {
     let (events, slice, buckets) = (maps::events(), &cpu.slice, &cpu.buckets);
     cpu.account.close(events, reading, slice);
-    slice.flags.add(how & flag::END | cpu.doubt.get());
+    slice.flags.add(end | cpu.doubt.get());
 
-    let ids = kernel::current_ids();
-    let (entry, bucket) = if ids == 0 {
+    let running = Running::now();
+    let (entry, bucket) = if running.ids == 0 {
         slice.flags.add(flag::IDLE);
         (None, &buckets.idle)
-    } else if let Some(entry) = table::current(task, ids, how & BEFORE_EXEC != 0) {
+    } else if let Some(entry) = table::current(task, &running, before_exec) {
         entry.usage.add(events, slice);
         (Some(entry), &buckets.tasks)
     } else {
@@ -68,7 +72,7 @@ fn charge(cpu: &Cpu, reading: &Reading, task: Task, how: u64) {
     {
         batch::add(cpu, entry);
     }
-    if how & flag::END == flag::EXITED
+    if end == flag::EXITED
         && let Some(entry) = entry
     {
         table::finish(entry, task);

@@ -4,10 +4,10 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated as helper;
 use profiler_common::Word;
-use profiler_common::config::Control;
+use profiler_common::config::{Control, option};
 use profiler_common::task::Name;
 
-use crate::maps::config;
+use crate::maps::{config, has_option};
 
 #[inline(always)]
 pub fn now_ns() -> u64 {
@@ -21,25 +21,67 @@ pub fn cpu_number() -> u32 {
     unsafe { helper::bpf_get_smp_processor_id() }
 }
 
-/// `tgid << 32 | tid` in the first namespace. 0 for every idle task.
-#[inline(always)]
-pub fn current_ids() -> u64 {
-    aya_ebpf::helpers::bpf_get_current_pid_tgid()
+/// What every slice's end asks about the running task.
+pub struct Running {
+    /// `tgid << 32 | tid` in the first namespace. 0 for every idle task.
+    pub ids: u64,
+    pub cgroup: u64,
+    pub comm: [u64; 2],
 }
 
-#[inline(always)]
-pub fn current_cgroup() -> u64 {
-    // SAFETY: takes no arguments.
-    unsafe { helper::bpf_get_current_cgroup_id() }
+impl Running {
+    #[inline(always)]
+    pub fn now() -> Self {
+        if has_option(option::DIRECT_LOADS) {
+            Self::by_loads()
+        } else {
+            Self::by_helpers()
+        }
+    }
+
+    #[inline(always)]
+    pub fn by_helpers() -> Self {
+        // Zeroed, because some kernels do not pad it.
+        let mut comm = [0; 2];
+        // SAFETY: `comm` has 16 bytes, and the others take no arguments.
+        unsafe {
+            helper::bpf_get_current_comm(comm.as_mut_ptr().cast(), 16);
+            Self {
+                ids: helper::bpf_get_current_pid_tgid(),
+                cgroup: helper::bpf_get_current_cgroup_id(),
+                comm,
+            }
+        }
+    }
+
+    /// Three calls fewer. The offsets are constants to the verifier, so it can check each load
+    /// against the kernel's BTF.
+    #[inline(always)]
+    fn by_loads() -> Self {
+        // SAFETY: the verifier has checked every load, and one that faults gives 0.
+        unsafe {
+            let task = helper::bpf_get_current_task_btf().cast::<u8>().cast_const();
+            let tgid: u32 = load(task, config!(offsets.task_tgid));
+            let tid: u32 = load(task, config!(offsets.task_pid));
+            let set = load(task, config!(offsets.task_cgroups));
+            let cgroup = load(set, config!(offsets.css_set_cgroup));
+            let node = load(cgroup, config!(offsets.cgroup_node));
+            let comm = config!(offsets.task_comm);
+            Self {
+                ids: u64::from(tgid) << 32 | u64::from(tid),
+                cgroup: load(node, config!(offsets.node_id)),
+                comm: [load(task, comm), load(task, comm + 8)],
+            }
+        }
+    }
 }
 
+/// # Safety
+/// `base` must be a pointer whose type the verifier knows, with a `T` at `offset`.
 #[inline(always)]
-pub fn current_comm() -> [u64; 2] {
-    // Zeroed, because some kernels do not pad it.
-    let mut name = [0; 2];
-    // SAFETY: `name` has 16 bytes.
-    unsafe { helper::bpf_get_current_comm(name.as_mut_ptr().cast(), 16) };
-    name
+unsafe fn load<T>(base: *const u8, offset: u64) -> T {
+    // SAFETY: the caller's promise.
+    unsafe { base.add(offset as usize).cast::<T>().read_volatile() }
 }
 
 #[inline(always)]

@@ -7,32 +7,32 @@ use aya_ebpf::bindings::{BPF_EXIST, BPF_NOEXIST};
 use profiler_common::config::option;
 use profiler_common::task::{Entry, GENERATION, Identity, state};
 
-use crate::kernel::{self, Task, get_name, is_name, set_name};
+use crate::kernel::{self, Running, Task, get_name, is_name, set_name};
 use crate::maps::{self, Drafter, TASKS, has_option};
 use crate::{anomaly, target};
 
 /// The running task's entry, brought up to date unless `as_it_was`.
 #[inline(always)]
-pub fn current(task: Task, ids: u64, as_it_was: bool) -> Option<&'static Entry> {
+pub fn current(task: Task, running: &Running, as_it_was: bool) -> Option<&'static Entry> {
     let Some(entry) = maps::entry(task.0) else {
         return create(task, Task(0), Drafter::Close);
     };
     if entry.state.has(state::ABANDONED) {
         None
-    } else if as_it_was || is_current(entry, task, ids) {
+    } else if as_it_was || is_current(entry, task, running) {
         Some(entry)
     } else {
-        refresh(entry, task, ids)
+        refresh(entry, task, running.ids)
     }
 }
 
 #[inline(always)]
-fn is_current(entry: &Entry, task: Task, ids: u64) -> bool {
+fn is_current(entry: &Entry, task: Task, running: &Running) -> bool {
     let identity = &entry.identity;
     let is_selected = || entry.state.has(state::SELECTED);
-    identity.kernel_ids.get() == ids
-        && identity.cgroup.get() == kernel::current_cgroup()
-        && is_name(&identity.comm, kernel::current_comm())
+    identity.kernel_ids.get() == running.ids
+        && identity.cgroup.get() == running.cgroup
+        && is_name(&identity.comm, running.comm)
         && (!has_option(option::SPLIT_BY_CPU) || entry.cpu.get() == cpu_key())
         && (!has_option(option::TARGET_NAMES)
             || is_name(&identity.process_comm, task.leader().comm()))

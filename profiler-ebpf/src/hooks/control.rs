@@ -11,7 +11,7 @@ use profiler_common::slice::flag;
 
 use crate::batch;
 use crate::close::close_slice;
-use crate::kernel::{self, Task};
+use crate::kernel::{self, Running, Task};
 use crate::maps::{self, ThisCpu};
 
 /// Begins a run, in the collector's own thread. Returns that thread's id as found through the
@@ -22,7 +22,7 @@ pub fn arm(_ctx: *mut c_void) -> u32 {
     let Some(control) = maps::control() else {
         return 0;
     };
-    let (task, ids) = (Task::current(), kernel::current_ids());
+    let (task, Running { ids, cgroup, .. }) = (Task::current(), Running::by_helpers());
     let pid = task.pid();
     control.pid_level.set(pid.level());
     control.pid_namespace.set(pid.namespace(pid.level()));
@@ -30,7 +30,7 @@ pub fn arm(_ctx: *mut c_void) -> u32 {
     control.command.set(0);
     control.since_ns.set(kernel::now_ns());
     control.run.add(1);
-    if task.ids() != ids || task.cgroup().id() != kernel::current_cgroup() {
+    if task.ids() != ids || task.cgroup().id() != cgroup {
         return 0;
     }
     pid.visible(control) as u32

@@ -29,6 +29,10 @@ use crate::view::text::terminal;
 /// Exact cache and TLB misses for every scheduler time slice, with interrupts taken out.
 #[derive(Parser)]
 #[command(name = "cacheslice", version)]
+#[command(after_help = "Examples:
+  sudo cacheslice top
+  sudo cacheslice stat -- ./app
+  sudo cacheslice doctor")]
 struct Cli {
     /// Say what is being done, and log the kernel side's anomalies
     #[arg(short, long, global = true)]

@@ -9,12 +9,12 @@ use crate::model::{Target, Text};
 
 pub fn config(btf: &Btf, options: &Options, nmi_lines: bool, news_bytes: u32) -> Result<Config> {
     let target = &options.target;
+    // It came in Linux 5.18, a little after typed task pointers and padded names.
+    let has_state_argument = btf.tracepoint_args("sched_switch") == Some(4);
     let bits = [
         (option::SPLIT_BY_CPU, options.split_by_cpu),
-        (
-            option::STATE_ARGUMENT,
-            btf.tracepoint_args("sched_switch") == Some(4),
-        ),
+        (option::STATE_ARGUMENT, has_state_argument),
+        (option::DIRECT_LOADS, has_state_argument),
         (option::NMI_LINES, nmi_lines),
         (option::TARGET_COMMAND, target.command),
         (option::TARGET_PIDS, !target.pids.is_empty()),

@@ -58,7 +58,7 @@ impl Collector {
             ("NEWS", news_bytes),
             ("SLICE_RINGS", possible.last().map_or(1, |last| last + 1)),
         ];
-        let mut programs = Programs::new(host, &config, &sizes)?;
+        let mut programs = Programs::new(host, config, &sizes)?;
         log::info!(
             "watching CPUs {}, with room for {max_tasks} tasks",
             format_cpu_list(watched)
@@ -80,7 +80,6 @@ impl Collector {
         // Before attaching, so that a counter on one of our own tracepoints runs ahead of us.
         cpus.open_counters()?;
         cpus.programs.load("arm")?;
-        cpus.programs.load("flush")?;
         // Before the walk below, so that no cgroup falls between the two.
         cpus.programs.attach("cgroup_mkdir")?;
 

@@ -11,7 +11,7 @@ use aya::maps::{Map as AnyMap, MapData, RingBuf};
 use aya::programs::{PerfEvent, RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use profiler_common::config::Config;
+use profiler_common::config::{Config, option};
 use profiler_common::cpu::VECTORS;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -27,8 +27,23 @@ pub struct Programs {
 }
 
 impl Programs {
-    /// Creates the maps, with `sizes` by name. No program is loaded until it is wanted.
-    pub fn new(host: &Host, config: &Config, sizes: &[(&'static str, u32)]) -> Result<Self> {
+    /// Creates the maps, with `sizes` by name, and loads `flush`. The rest load when wanted.
+    pub fn new(host: &Host, mut config: Config, sizes: &[(&'static str, u32)]) -> Result<Self> {
+        loop {
+            let mut programs = Self::create(host, &config, sizes)?;
+            match programs.load("flush") {
+                Ok(_) => return Ok(programs),
+                // What a verifier allows of typed pointers changes from release to release.
+                Err(_) if config.options & option::DIRECT_LOADS != 0 => {
+                    log::info!("trying again, with helpers in place of direct loads");
+                    config.options &= !option::DIRECT_LOADS;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn create(host: &Host, config: &Config, sizes: &[(&'static str, u32)]) -> Result<Self> {
         let verbose = log::log_enabled!(log::Level::Info);
         let level = if verbose { u8::MAX } else { 0 };
         let mut loader = EbpfLoader::new();
