@@ -22,7 +22,7 @@ pub const LOOK: Duration = Duration::from_millis(250);
 
 pub enum Source {
     Own(Options),
-    Daemon(Remote),
+    Daemon(Box<Remote>),
 }
 
 impl Source {

@@ -99,7 +99,7 @@ impl Args {
                 )));
             }
             let client = Client::connect(socket)?;
-            return Ok(Source::Daemon(remote::Remote::new(client, socket, target)));
+            return Ok(from_daemon(client, socket, target));
         }
 
         let socket = Path::new(DEFAULT_SOCKET);
@@ -111,7 +111,7 @@ impl Args {
             None if prefers_own => {}
             None => match Client::connect(socket) {
                 Ok(client) => {
-                    return Ok(Source::Daemon(remote::Remote::new(client, socket, target)));
+                    return Ok(from_daemon(client, socket, target));
                 }
                 Err(error) if error.is_absent() => {}
                 Err(error) => passed_over = Some(error.to_string()),
@@ -146,6 +146,10 @@ impl Args {
             return None;
         })
     }
+}
+
+fn from_daemon(client: Client, socket: &Path, target: Target) -> Source {
+    Source::Daemon(Box::new(remote::Remote::new(client, socket, target)))
 }
 
 fn batch(feed: Feed, query: &Query, mut printer: Printer) -> Result<ExitCode> {

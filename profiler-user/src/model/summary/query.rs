@@ -124,14 +124,14 @@ impl Sort {
         // All rows have the same duration, so any will do for ordering rates.
         let value = |row| self.column.value(row, 1_000_000_000);
         let mut keys: Vec<_> = (rows.iter().enumerate())
-            .map(|(place, row)| (value(row), row.figures.usage.cpu_ns, row.id(), place))
+            .map(|(place, row)| (value(row), row.figures.usage.cpu_ns, place))
             .collect();
         keys.sort_unstable_by(|a, b| {
             self.compare(&a.0, &b.0)
                 .then(b.1.cmp(&a.1))
-                .then_with(|| a.2.cmp(&b.2))
+                .then_with(|| rows[a.2].id().cmp(&rows[b.2].id()))
         });
-        keys.into_iter().map(|key| key.3).collect()
+        keys.into_iter().map(|key| key.2).collect()
     }
 
     pub(super) fn apply(self, rows: &mut Vec<Row>) {

@@ -174,8 +174,9 @@ where
         (entry.task.thread_id.0, entry.thread_exited)
     });
 
-    let mut places = FxHashMap::default();
-    let mut rows = Vec::with_capacity(threads.len());
+    let expected = threads.len().max(processes.len());
+    let mut places = FxHashMap::with_capacity_and_hasher(expected, Default::default());
+    let mut rows = Vec::with_capacity(expected);
     for entry in entries.filter(|entry| entry.usage != Usage::default()) {
         let task = &*entry.task;
         let process = processes[&task.process_id.0];
@@ -184,9 +185,10 @@ where
         let cpu = entry.cpu.filter(|_| by_cpu);
         let process_id = by_process.then_some(task.process_id);
         let thread_id = by_thread.then_some(task.thread_id);
+        let serial = (thread_id.map(|id| id.0)).or(process_id.map(|id| id.0));
         let process_comm = &process.task.process_comm;
         let name = by_comm.then_some(process_comm);
-        let key = (process_id, thread_id, name, cgroup, cpu);
+        let key = (serial.unwrap_or(0), name, cgroup, cpu);
         let place = *places.entry(key).or_insert_with(|| {
             let comm = thread.map_or(process_comm, |thread| &thread.task.comm);
             rows.push(Row {

@@ -83,11 +83,13 @@ fn unmeasured_rows_are_unknown_and_come_last_in_any_order() {
     let [mut part, mut nothing] = [entry(2, 2, "part", "/", 1), entry(3, 3, "nothing", "/", 0)];
     (part.usage.slices, part.usage.unmeasured_slices) = (2, 1);
     nothing.usage.unmeasured_slices = 1;
-    let mut query = Query::default();
-    query.sort = Some(Sort {
-        column: Column::Count(0),
-        reversed: true,
-    });
+    let query = Query {
+        sort: Some(Sort {
+            column: Column::Count(0),
+            reversed: true,
+        }),
+        ..Query::default()
+    };
     let interval = interval(vec![nothing, entry(1, 1, "whole", "/", 9), part]);
     let mut summary = Summary::new(&setup(), &interval, &query, None);
     let coverage = |summary: &Summary| -> Vec<_> {

@@ -62,11 +62,14 @@ pub struct App {
     pub(super) command_line: Option<(Process, String)>,
 
     rows: Vec<Row>,
-    /// Places in `rows` that pass the filter, in order.
+    /// Places in `rows`, in order.
+    sorted: Vec<usize>,
+    /// Those of them that pass the filter.
     order: Vec<usize>,
     /// Several keys may come between two frames, so rows are made when they are needed.
     needs_rows: bool,
     needs_order: bool,
+    needs_filter: bool,
     pub(super) cursor: usize,
     pub(super) first_row: usize,
     pub(super) first_figure: usize,
@@ -98,9 +101,11 @@ impl App {
             followed: None,
             command_line: None,
             rows: Vec::new(),
+            sorted: Vec::new(),
             order: Vec::new(),
             needs_rows: false,
             needs_order: false,
+            needs_filter: false,
             cursor: 0,
             first_row: 0,
             first_figure: 0,
@@ -244,11 +249,20 @@ impl App {
             self.needs_order = true;
         }
         if std::mem::take(&mut self.needs_order) {
-            self.order = self.sort(&setup).order(&self.rows);
-            self.order
-                .retain(|&place| self.level.matches(&self.rows[place]));
-            self.order
-                .truncate(self.level.query.limit.unwrap_or(usize::MAX));
+            self.sorted = self.sort(&setup).order(&self.rows);
+            self.needs_filter = true;
+        }
+        if std::mem::take(&mut self.needs_filter) {
+            // In the rows' own order, which is that of memory.
+            let passes: Vec<_> = self
+                .rows
+                .iter()
+                .map(|row| self.level.matches(row))
+                .collect();
+            let passing = self.sorted.iter().copied().filter(|&place| passes[place]);
+            self.order = passing
+                .take(self.level.query.limit.unwrap_or(usize::MAX))
+                .collect();
             let followed = self.followed.as_ref().map(Row::id);
             let place = followed.and_then(|id| self.rows().position(|row| row.id() == id));
             self.cursor = place.unwrap_or(0);
@@ -283,7 +297,7 @@ impl App {
     pub(super) fn edit_filter(&mut self, edit: impl FnOnce(&mut String)) {
         edit(&mut self.level.filter);
         self.followed = None;
-        self.needs_order = true;
+        self.needs_filter = true;
     }
 
     pub(super) fn sort_by(&mut self, choose: impl FnOnce(&Self, &Setup) -> Sort) {

@@ -67,17 +67,23 @@ impl Level {
     /// Whether the filter is in one of the row's names, or begins one of its numbers.
     pub fn matches(&self, row: &Row) -> bool {
         let filter = &self.filter[..];
-        let in_text = |text: &str| text.to_lowercase().contains(filter);
+        let number = filter.parse().ok();
+        let in_text = |text: &str| match text.contains(char::is_uppercase) {
+            true => text.to_lowercase().contains(filter),
+            false => text.contains(filter),
+        };
         let in_name = |name: Option<&Text>| name.is_some_and(|name| in_text(name.raw()));
-        let in_id = |id: Option<u32>| id.is_some_and(|id| id.to_string().starts_with(filter));
+        let in_id = |id: Option<u32>| {
+            let shorter = |&id: &u32| (id >= 10).then_some(id / 10);
+            std::iter::successors(id, shorter).any(|start| Some(start) == number)
+        };
         filter.is_empty()
             || in_name(row.comm.as_ref())
             || in_name(row.process_comm.as_ref())
             || in_name(row.irq.as_ref().map(|irq| &irq.1))
             || in_name(row.cgroup.as_ref())
             || (row.cgroup.as_ref()).is_some_and(|path| in_text(&names::cgroup(path.raw())))
-            || (filter.starts_with(|c: char| c.is_ascii_digit())
-                && [row.pid, row.tid, row.cpu].into_iter().any(in_id))
+            || [row.pid, row.tid, row.cpu].into_iter().any(in_id)
     }
 
     /// What is inside `row`, if anything. Without tasks per CPU, a CPU opens into its interrupts.

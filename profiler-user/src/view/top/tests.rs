@@ -7,6 +7,7 @@ use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::style::Color;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::{App, Effect, Ledger, Theme};
 use crate::model::summary::Query;
@@ -349,24 +350,32 @@ fn key_to_frame_with_20000_threads() {
         ("details", "c", "c"),
         ("regroup", "HH", ""),
     ];
-    eprintln!("ms from a key to its frame: median and worst of {ROUNDS}");
+    let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
+    eprintln!("ms from a key to its frame, of {ROUNDS}: median CPU, median wall, worst wall");
     for (name, keys, undo) in cases {
         // The worst moment for a key is just as an interval arrives.
         let [alone, with_interval] = [false, true].map(|arrives| {
-            let mut times = [(); ROUNDS].map(|()| {
-                top.ledger.add(busy.clone());
-                let start = Instant::now();
+            let (mut cpu, mut wall) = (Vec::new(), Vec::new());
+            for _ in 0..ROUNDS {
+                if arrives {
+                    top.ledger.add(busy.clone());
+                }
+                let start = (cpu_time(), Instant::now());
                 if arrives {
                     top.app.show(top.ledger.snapshot());
                 }
                 top.press(keys);
-                let elapsed = start.elapsed();
+                cpu.push(cpu_time() - start.0);
+                wall.push(start.1.elapsed());
                 top.press(undo);
-                elapsed.as_secs_f64() * 1e3
-            });
-            times.sort_by(f64::total_cmp);
-            format!("{:6.1} {:6.1}", times[ROUNDS / 2], times[ROUNDS - 1])
+            }
+            cpu.sort();
+            wall.sort();
+            let times = [cpu[ROUNDS / 2], wall[ROUNDS / 2], wall[ROUNDS - 1]];
+            times
+                .map(|time| format!("{:6.1}", time.as_secs_f64() * 1e3))
+                .concat()
         });
-        eprintln!("{name:15} alone {alone}   with a new interval {with_interval}");
+        eprintln!("{name:15} alone{alone}   with a new interval{with_interval}");
     }
 }
