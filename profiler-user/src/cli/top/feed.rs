@@ -21,7 +21,7 @@ const FIRST_INTERVAL: Duration = Duration::from_millis(150);
 pub const LOOK: Duration = Duration::from_millis(250);
 
 pub enum Source {
-    Own(Options),
+    Own(Box<Options>),
     Daemon(Box<Remote>),
 }
 
@@ -142,7 +142,7 @@ impl Feed {
     pub fn run(self, sink: &mut Sink<'_>) -> Result<Ending> {
         match self.source {
             Source::Own(options) => collect(
-                Collector::open(&self.host, options)?,
+                Collector::open(&self.host, *options)?,
                 &self.run,
                 self.pace,
                 sink,

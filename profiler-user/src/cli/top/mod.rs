@@ -122,7 +122,7 @@ impl Args {
             // A wrong call is reported before a lack of privilege, and both before a screen opens.
             self.output.query(&options.events.infos())?;
             host.require_privilege()?;
-            Ok(Source::Own(options))
+            Ok(Source::Own(Box::new(options)))
         });
         match passed_over.filter(|_| host.require_privilege().is_err()) {
             Some(why) => own.with_context(|| format!("{why}. And top cannot collect by itself")),
