@@ -60,6 +60,9 @@ impl CounterGroup {
             // Siblings run whenever their leader does, so all start at one instant.
             attr.set_pinned((index == 0).into());
             attr.set_disabled((index == 0).into());
+            // This never fires on a CPU's event. Without it, Arm's driver leaves a disabled leader
+            // out when it checks the group's size, and one event too many looks like a busy PMU.
+            attr.set_enable_on_exec((index == 0).into());
             let fd = open_counter(attr, -1, cpu as i32, fds.first().map(AsFd::as_fd));
             fds.push(fd.map_err(|error| Failure::Refused(index, error))?);
         }
@@ -82,6 +85,14 @@ impl CounterGroup {
         let now = read(leader)?;
         let last = std::mem::replace(&mut self.last, now);
         judge(last, now, || read(leader))
+    }
+}
+
+impl Drop for CounterGroup {
+    /// A BPF map keeps the events alive for a while after they are closed. Stopping them frees
+    /// the PMU's counters at once.
+    fn drop(&mut self) {
+        let _ = sys::disable(self.fds[0].as_fd());
     }
 }
 

@@ -123,7 +123,7 @@ pub fn explain_taken_counters(host: &Host) -> Problem {
     let stop = "Stop other profilers (`cacheslice pause` for the daemon)";
     match host.has_nmi_watchdog() {
         true => Problem::new(
-            "the NMI watchdog holds one, and another tool may hold more",
+            "another tool holds counters, or the NMI watchdog holds one",
             format!("{stop}, or free a counter with `sysctl kernel.nmi_watchdog=0`"),
         ),
         false => Problem::new("another tool holds counters", stop),

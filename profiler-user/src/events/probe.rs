@@ -17,9 +17,11 @@ const MOST_COUNTERS: usize = 40;
 /// A read on metal takes tens of nanoseconds, and one that a hypervisor traps about a microsecond.
 const SLOW_READ_NS: u64 = 400;
 
-/// The general-purpose counters of one PMU.
+/// The counters of one PMU.
 pub struct Counters {
     pub pmu: String,
+    /// The event that they were tried with.
+    pub event: String,
     pub total: usize,
     pub free: usize,
 }
@@ -31,18 +33,26 @@ pub struct ReadCost {
     pub hardware_ns: Option<u64>,
 }
 
+/// An event that `cpu` has: if possible one with no counter of its own, so that it shows the
+/// general-purpose ones. If none opens, it is `cycles`.
+pub fn any_event(host: &Host, cpu: u32) -> Result<Event> {
+    let resolve = |name| super::resolve_one(host, name, &[cpu]);
+    let mut candidates = ["branch-misses", "instructions"]
+        .into_iter()
+        .flat_map(resolve);
+    let found = candidates.find(|event| open_on_this_thread(event, Some(cpu), false).is_ok());
+    found.map_or_else(|| resolve("cycles"), Ok)
+}
+
 /// Finds the largest group that opens on each PMU, and the largest that runs.
 pub fn counters(host: &Host) -> Result<Vec<Counters>> {
     let online = host.online_cpus()?;
     let resolver = Resolver::new(host, &online, Purpose::Counting);
     let count = |cpu| {
-        // Mispredictions have no counter of their own, but not every PMU has them.
-        let mut event = resolver.one("branch-misses")?;
-        if open_on_this_thread(&event, Some(cpu), false).is_err() {
-            event = resolver.one("instructions")?;
-        }
+        let event = any_event(host, cpu)?;
         let mut counters = Counters {
             pmu: event.encoding(cpu).pmu.clone(),
+            event: event.name().to_owned(),
             total: 0,
             free: 0,
         };

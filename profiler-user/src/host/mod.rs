@@ -6,7 +6,7 @@
 mod btf;
 mod cgroups;
 mod cpus;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub mod fake;
 mod irqs;
 mod kernel;

@@ -43,10 +43,13 @@ fn pmu(host: &Host) -> Check {
 
 fn free_counters(host: &Host) -> Vec<Check> {
     const NAME: &str = "free counters";
-    let check = |Counters { pmu, total, free }| {
-        let detail = format!(
-            "{free} of the {total} on {pmu} that could count mispredictions or instructions"
-        );
+    let check = |Counters {
+                     pmu,
+                     event,
+                     total,
+                     free,
+                 }| {
+        let detail = format!("{free} of the {total} on {pmu} that can count {event}");
         let holders = events::explain_taken_counters(host);
         let taken = Problem::new(format!("{detail}: {}", holders.cause), holders.remedy);
         // The watchdog's one is usual.
@@ -91,12 +94,7 @@ fn default_events(host: &Host) -> Check {
 
 fn read_cost(host: &Host) -> Check {
     const NAME: &str = "read cost";
-    let hardware = events::resolve_one(
-        host,
-        "instructions",
-        &host.online_cpus().unwrap_or_default(),
-    )
-    .ok();
+    let hardware = probe::any_event(host, rustix::thread::sched_getcpu() as u32).ok();
     let cost = match probe::read_cost(host, hardware.as_ref()) {
         Ok(cost) => cost,
         Err(error) => return Check::from_error(NAME, Status::Warn, &error),
