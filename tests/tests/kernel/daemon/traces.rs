@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use cacheslice_tests::{MARK, Output, Run, Summary, Test, cacheslice, count, eventually};
@@ -100,39 +101,35 @@ fn no_recorder() -> Result<()> {
     Ok(())
 }
 
-/// What the descriptors of a process are, sockets aside.
-fn descriptors(pid: u32) -> Result<Vec<String>> {
+/// How many perf events and BPF maps a process holds. The timers and rings for slices are such.
+fn kernel_objects(pid: u32) -> Result<usize> {
     let entries = fs::read_dir(format!("/proc/{pid}/fd"))?;
     let links = entries.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
-    let links = links.map(|link| link.display().to_string());
-    Ok(links.filter(|link| !link.starts_with("socket:")).collect())
+    let kinds = ["anon_inode:[perf_event]", "anon_inode:bpf-map"].map(PathBuf::from);
+    Ok(links.filter(|link| kinds.contains(link)).count())
 }
 
 fn record() -> Result<()> {
     for option in ["", "--flight-recorder 1M"] {
         let place = Place::new()?;
         let daemon = place.daemon(option)?;
-        let at_rest = descriptors(daemon.pid())?.len();
+        let at_rest = kernel_objects(daemon.pid())?;
         for round in 1..=2 {
             steps("name=load marks=9")?;
             let mut command = place.command("record -o trace");
             let load = format!("steps name=load ready wait children=10 marks={round}00");
             let mut recorder = command.workload(&load).start()?;
             recorder.ready()?;
-            let held = descriptors(recorder.pid())?.join(" ");
-            assert!(
-                !held.contains("perf_event") && !held.contains("bpf-"),
-                "{held}"
-            );
+            assert_eq!(kernel_objects(recorder.pid())?, 0);
             recorder.finish()?.expect_status(0)?;
             let summary = report(&place, "trace")?;
             summary.assert_complete();
             assert_eq!(marks_of(&summary, "load"), round * 1000);
             assert_eq!(summary.count("totals/raw", MARK), round * 1000);
             eventually("the daemon to free what the recording needed", || {
-                descriptors(daemon.pid())
+                kernel_objects(daemon.pid())
                     .ok()
-                    .filter(|now| now.len() <= at_rest)
+                    .filter(|&now| now == at_rest)
             })?;
         }
     }
