@@ -13,6 +13,7 @@ pub fn run() -> Result<ExitCode> {
     apt::provide(&[("shellcheck", "shellcheck")])?;
     Command::new("shellcheck")
         .arg(".ci/run")
+        .args(["postinst", "prerm", "postrm"].map(|name| format!("packaging/debian/{name}")))
         .current_dir(&root)
         .run()?;
     let ruff = tools::python_bin()?.join("ruff");
