@@ -18,6 +18,8 @@ use crate::workspace::{self, Executable, Executables};
 
 /// Each machine leaves out the tests that belong on another, where otherwise it would skip them.
 const PLACED_ONLY: &str = "CACHESLICE_PLACED_ONLY=1";
+/// Ignored by plain `cargo test`, for needing a library. The other ignored tests are benchmarks.
+const LIBPFM_TEST: &str = "events::portable::libpfm_tests::codes_agree_with_libpfm4";
 
 /// Install what the tests need, and run them
 #[derive(clap::Args)]
@@ -102,24 +104,37 @@ fn build_for(guests: &[Guest]) -> Result<Vec<(Architecture, Executables)>> {
 }
 
 fn unit_tests(built: &Executables, variables: &Variables, args: &Args) -> Tally {
+    let has_libpfm = Command::new("/sbin/ldconfig")
+        .arg("-p")
+        .read()
+        .is_ok_and(|libraries| libraries.contains("libpfm.so.4"));
+    let check_libpfm = has_libpfm && LIBPFM_TEST.contains(args.filter.as_deref().unwrap_or(""));
     let mut tally = Tally::default();
     for program in built
         .0
         .iter()
         .filter(|program| program.is_test && program.name != "kernel")
     {
-        let mut command = Command::new(&program.path);
-        // A unit test is ignored only for needing something that the set-up has now installed.
-        command
-            .args(["--include-ignored", "--format=terse"])
-            .args(&args.filter);
-        command
-            .current_dir(&program.package_dir)
-            .env("CARGO_MANIFEST_DIR", &program.package_dir);
-        command.envs(variables.iter().cloned());
-        tally.add(Tally::of(&program.name, |on_line| {
-            Ok(command.stream(on_line)?.success())
-        }));
+        let mut run = |selection: &[&str]| {
+            let mut command = Command::new(&program.path);
+            command
+                .arg("--format=terse")
+                .args(selection)
+                .args(&args.filter);
+            command
+                .current_dir(&program.package_dir)
+                .env("CARGO_MANIFEST_DIR", &program.package_dir);
+            command.envs(variables.iter().cloned());
+            tally.add(Tally::of(&program.name, |on_line| {
+                Ok(command.stream(on_line)?.success())
+            }));
+        };
+        if check_libpfm && program.name == "cacheslice" {
+            run(&["--skip", LIBPFM_TEST]);
+            run(&["--ignored", "--exact", LIBPFM_TEST]);
+        } else {
+            run(&[]);
+        }
     }
     tally
 }
