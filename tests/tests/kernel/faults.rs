@@ -1,5 +1,0 @@
-//! Faults.
-
-pub fn tests() -> Vec<cacheslice_tests::Test> {
-    Vec::new()
-}

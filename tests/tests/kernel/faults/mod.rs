@@ -1,0 +1,113 @@
+//! Faults that cut across commands. Each ends in exact totals, or in a loss that is counted and
+//! told. `docs/limits.md` lists these tests beside those of the other areas.
+
+mod company;
+mod overflow;
+mod soak;
+
+use std::path::{Path, PathBuf};
+use std::process::{self, Command};
+
+use anyhow::{Result, ensure};
+use cacheslice_tests::{MARK, Run, Running, Summary, Test, cacheslice, count, workload};
+use tempfile::TempDir;
+
+pub fn tests() -> Vec<Test> {
+    [overflow::tests(), company::tests(), soak::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// A task name that no other run of the tests has.
+fn unique(stem: &str) -> String {
+    format!("{stem}-{}", process::id())
+}
+
+fn steps(words: &str) -> Result<()> {
+    workload(&format!("steps {words}")).succeed().map(drop)
+}
+
+/// Returns once `observer` is counting, which it does until it is finished. Give it a target.
+fn observe(observer: &mut Command) -> Result<Running> {
+    let mut running = observer.workload("steps ready wait").start()?;
+    running.ready()?;
+    Ok(running)
+}
+
+/// The marks in the rows of this name.
+fn marks_of(summary: &Summary, name: &str) -> u64 {
+    let rows = summary.rows_where("comm", name).into_iter();
+    rows.map(|row| count(row, "counts", MARK)).sum()
+}
+
+/// For every event, the rows sum to the tasks' total.
+#[track_caller]
+fn assert_rows_add_up(summary: &Summary) {
+    for event in summary.events() {
+        let total = summary.count("totals/tasks", event);
+        assert_eq!(summary.sum_of_rows(event), total, "{event} in {summary}");
+    }
+}
+
+/// A trace, in a folder that goes with it.
+struct Tape(TempDir);
+
+impl Tape {
+    fn new() -> Result<Self> {
+        // /tmp may be in memory, and a soak's trace is large.
+        let disk = Path::new(env!("CARGO_TARGET_TMPDIR"));
+        Ok(Self(
+            tempfile::tempdir_in(disk).or_else(|_| tempfile::tempdir())?,
+        ))
+    }
+
+    fn path(&self) -> PathBuf {
+        self.0.path().join("trace")
+    }
+
+    /// Has `command` write this trace.
+    fn written_by(&self, mut command: Command) -> Command {
+        command.arg("-o").arg(self.path());
+        command
+    }
+
+    /// Takes as long as it takes.
+    fn report(&self, words: &str) -> Result<Summary> {
+        let mut report = cacheslice(&format!("report --format json {words}"));
+        let output = report.arg(self.path()).output()?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "report failed: {complaint}");
+        Ok(Summary(serde_json::from_slice(&output.stdout)?))
+    }
+}
+
+/// A daemon that is ready, on a socket of its own.
+struct Daemon {
+    process: Running,
+    folder: TempDir,
+}
+
+impl Daemon {
+    fn start(words: &str) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let mut daemon = cacheslice(&format!("daemon {words} --socket"));
+        let mut process = daemon.arg(folder.path().join("socket")).start()?;
+        process.stderr_line("listening on")?;
+        Ok(Self { process, folder })
+    }
+
+    fn client(&self, words: &str) -> Command {
+        let mut client = cacheslice(&format!("{words} --socket"));
+        client.arg(self.folder.path().join("socket"));
+        client
+    }
+
+    /// A `top` that has printed its first interval.
+    fn watch(&self, every: &str) -> Result<Running> {
+        let words = format!("top -b -d {every} --by comm --format json");
+        let mut top = self.client(&words).start()?;
+        top.stdout_line("{")?;
+        Ok(top)
+    }
+}

@@ -1,0 +1,167 @@
+//! More than a table, a ring or a disk holds.
+
+use std::process::Command;
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::Result;
+use cacheslice_tests::{
+    MARK, Need, Run, Summary, Test, cacheslice, count, machine, stat, sys, workload,
+};
+
+use super::{Daemon, Tape, assert_rows_add_up, marks_of, observe, steps, unique};
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::bpf("twenty_thousand_threads", twenty_thousand_threads),
+        Test::bpf("a_full_table_in_a_recording", a_full_table_in_a_recording),
+        Test::bpf("a_stopped_daemon", a_stopped_daemon),
+        Test::bpf("no_room_for_output", no_room_for_output).needs(Need::Program("mount")),
+        Test::new("past_a_limit", past_a_limit),
+    ]
+}
+
+/// All alive at once, and then all ending at once.
+fn twenty_thousand_threads() -> Result<()> {
+    const THREADS: u64 = 20_000;
+    let (name, tape) = (unique("many"), Tape::new()?);
+    let mut viewer = stat(&format!("-e {MARK} --comm {name} --by thread"));
+    let viewer = observe(&mut viewer)?;
+    let recorder = cacheslice(&format!("record -e {MARK} --comm {name}"));
+    let recorder = observe(&mut tape.written_by(recorder))?;
+    // One process cannot map so many stacks.
+    let threads = format!(
+        "crowd=10 threads={} marks=3 ready wait marks=4",
+        THREADS / 10
+    );
+    let mut crowd = workload(&format!("steps name={name} {threads}")).start()?;
+    (0..THREADS).try_for_each(|_| crowd.ready().map(drop))?;
+    crowd.finish()?.expect_status(0)?;
+
+    let counted = viewer.finish()?.expect_status(0)?.summary();
+    recorder.finish()?.expect_status(0)?;
+    for summary in [counted, tape.report("--by thread")?] {
+        summary.assert_complete();
+        let marks = summary.rows().iter().map(|row| count(row, "counts", MARK));
+        assert_eq!(marks.filter(|&marks| marks == 7).count() as u64, THREADS);
+        assert_eq!(summary.sum_of_rows(MARK), 7 * THREADS);
+    }
+    Ok(())
+}
+
+fn a_full_table_in_a_recording() -> Result<()> {
+    let (name, tape) = (unique("full"), Tape::new()?);
+    let recorder = cacheslice(&format!("record -a -e {MARK},cpu-clock --max-tasks 16"));
+    let recorder = observe(&mut tape.written_by(recorder))?;
+    steps(&format!("name={name} crowd=64 marks=50 sleep=300 marks=50"))?;
+    let told = recorder.finish()?.expect_status(0)?;
+    assert!(told.stderr.contains("--max-tasks"), "{told}");
+
+    let summary = tape.report("")?;
+    assert_rows_add_up(&summary);
+    assert_counted_loss(&[summary], &name, 6400);
+    Ok(())
+}
+
+/// Both its rings overflow: that of exits, and that of the flight recorder's slices.
+fn a_stopped_daemon() -> Result<()> {
+    let (name, tape) = (unique("stop"), Tape::new()?);
+    let daemon = Daemon::start(&format!("-e {MARK} --flight-recorder 16M"))?;
+    let top = daemon.watch("200ms")?;
+    let cpus = machine::cpus();
+    let rounds = 800 * cpus.len().min(16) as u64; // The ring of exits grows with the CPUs.
+    daemon.process.signal(libc::SIGSTOP)?;
+    steps(&format!(
+        "name={name} times={rounds} threads=10 marks=1 end end pin={} switches=50000",
+        cpus[0]
+    ))?;
+    daemon.process.signal(libc::SIGCONT)?;
+    thread::sleep(Duration::from_millis(500));
+    let later = unique("later");
+    steps(&format!("name={later} marks=123"))?;
+    tape.written_by(daemon.client("dump")).succeed()?;
+    thread::sleep(Duration::from_secs(1));
+
+    let intervals = top.interrupt()?.summaries();
+    assert_counted_loss(&intervals, &name, 10 * rounds);
+    let afterwards = intervals.iter().map(|it| marks_of(it, &later));
+    assert_eq!(afterwards.sum::<u64>(), 123);
+
+    let dumped = tape.report("--by comm")?;
+    dumped.assert_conserved();
+    assert!(dumped.number("lost/slices") > 0 && dumped.warns_of("lost"));
+    let [tasks, unattributed] =
+        ["totals/tasks", "totals/unattributed"].map(|path| dumped.count(path, MARK));
+    assert!(tasks + unattributed >= 10 * rounds + 123, "{dumped}");
+    assert_eq!(marks_of(&dumped, &later), 123);
+    Ok(())
+}
+
+/// What `name` lacks of its `marks` is unattributed, and a warning says so.
+#[track_caller]
+fn assert_counted_loss(summaries: &[Summary], name: &str, marks: u64) {
+    let (mut charged, mut unattributed) = (0, 0);
+    for summary in summaries {
+        summary.assert_conserved();
+        let lost = summary.count("totals/unattributed", MARK);
+        let is_told = summary.number("lost/tasks") > 0 && summary.warns_of("unattributed");
+        assert!(lost == 0 || is_told, "{summary}");
+        charged += marks_of(summary, name);
+        unattributed += lost;
+    }
+    assert!(
+        charged < marks && charged + unattributed >= marks,
+        "of {marks} marks, {charged} were charged and {unattributed} unattributed"
+    );
+}
+
+fn no_room_for_output() -> Result<()> {
+    let (tape, disk) = (Tape::new()?, tempfile::tempdir()?);
+    tape.written_by(cacheslice("record -a -e cpu-clock"))
+        .workload("steps switches=500")
+        .succeed()?;
+    sys::unshare_mounts()?;
+    let mut mount = Command::new("mount");
+    mount.args(["-t", "tmpfs", "-o", "size=64k", "none"]);
+    mount.arg(disk.path()).succeed()?;
+    let checked = (|| {
+        let kept = disk.path().join("kept");
+        fs::write(&kept, "precious")?;
+        assert!(fs::write(disk.path().join("filler"), [1; 128 << 10]).is_err());
+        let trace = tape.path();
+        for (words, trace, output) in [
+            ("stat -e cpu-clock --duration 10ms", None, "stat"),
+            ("stat -e cpu-clock -I 10ms", None, "intervals"),
+            ("report", Some(&trace), "report"),
+            ("export --format parquet", Some(&trace), "kept"),
+        ] {
+            let mut command = cacheslice(words);
+            command.args(trace).arg("-o").arg(disk.path().join(output));
+            let failed = command.run()?.expect_status(1)?;
+            assert!(failed.stderr.contains("No space left"), "{failed}");
+        }
+        assert_eq!(fs::read_to_string(kept)?, "precious");
+        Ok(())
+    })();
+    sys::unmount(disk.path())?;
+    checked
+}
+
+fn past_a_limit() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let nine = "cpu-clock,task-clock,page-faults,minor-faults,major-faults,context-switches,\
+                cpu-migrations,alignment-faults,emulation-faults";
+    for (words, limit) in [
+        (&*format!("stat -e {nine}"), "at most 8"),
+        ("stat --max-tasks 4194305", "4194304"),
+        ("record --buffer-size 2G", "1G"),
+        ("record --buffer-size 1K", "64K"),
+        ("daemon --socket socket --flight-recorder 1K", "64K"),
+    ] {
+        let refused = cacheslice(words).current_dir(&folder).run()?;
+        let refused = refused.expect_status(2)?;
+        assert!(refused.stderr.contains(limit), "{refused}");
+    }
+    assert_eq!(fs::read_dir(&folder)?.count(), 0);
+    Ok(())
+}
