@@ -6,7 +6,7 @@
 
 // What both sides speak, and the side that other commands use.
 pub mod client;
-mod protocol;
+pub mod protocol;
 
 // What is kept for clients.
 mod backlog;

@@ -1,0 +1,40 @@
+//! What the targets in `fuzz/` call. Each module has `run`, which may refuse its input but must not
+//! panic or hang, and `seeds`, valid inputs to start from.
+
+pub mod btf;
+pub mod chunks;
+pub mod events;
+pub mod protocol;
+pub mod trace;
+
+use std::path::Path;
+use std::{env, fs};
+
+use crate::model::summary::Summary;
+use crate::view::{csv, json, table};
+
+/// Adds seeds to the corpus that `cargo xtask fuzz` names.
+pub fn plant(seeds: fn() -> Vec<Vec<u8>>) {
+    let Some(corpus) = env::var_os("CACHESLICE_FUZZ_CORPUS") else {
+        return;
+    };
+    for (index, seed) in seeds().into_iter().enumerate() {
+        fs::write(Path::new(&corpus).join(format!("seed-{index}")), seed).unwrap();
+    }
+}
+
+/// Prints in every format, and checks that the input's text has stayed text.
+fn print(summary: &Summary) {
+    let mut out = Vec::new();
+    json::write(&mut out, summary).unwrap();
+    serde_json::from_slice::<serde::de::IgnoredAny>(&out).unwrap();
+    table::write(&mut out, summary, true).unwrap();
+    csv::write(&mut out, summary, true).unwrap();
+    assert_inert(&out);
+}
+
+fn assert_inert(output: &[u8]) {
+    let text = str::from_utf8(output).unwrap();
+    let live = text.find(|letter: char| letter.is_control() && letter != '\n');
+    assert_eq!(live, None, "a control character in {text:?}");
+}
