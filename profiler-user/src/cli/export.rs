@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
 use super::report::{ExcerptArgs, refuse_to_overwrite};
@@ -96,7 +96,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     warnings.iter().for_each(warn);
     let more = match output {
-        None => write(format, &excerpt, &header, io::stdout())?,
+        None => {
+            write(format, &excerpt, &header, io::stdout()).context("cannot export to stdout")?
+        }
         Some(path) => {
             let mut file = TraceFile::create(path)?;
             let more = write(format, &excerpt, &header, &mut file).map_err(|error| {

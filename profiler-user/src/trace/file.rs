@@ -48,7 +48,10 @@ impl TraceFile {
                 .prefix(".cacheslice-")
                 .tempfile_in(folder);
             // Without the temporary name, which would only puzzle.
-            let made = made.map_err(|error| io::Error::from(error.kind()));
+            let made = made.map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => io::Error::other("its folder does not exist"),
+                kind => kind.into(),
+            });
             let (file, temporary) = made.with_context(cannot)?.into_parts();
             (file, Some(temporary))
         };

@@ -12,7 +12,7 @@ mod encoder;
 mod excerpt;
 pub mod export;
 mod file;
-pub mod merge;
+mod merge;
 pub mod profile;
 mod reader;
 pub mod samples;
@@ -26,7 +26,7 @@ mod tests;
 pub mod varint;
 mod window;
 
-pub use chunk::{Chunk, Head, Kind, MAX_PAYLOAD, Payload};
+pub use chunk::{Chunk, Head, Kind, Payload};
 pub use encoder::{ChunkSink, Encoder, Ending, RecordedCommand, closing, opening};
 pub use excerpt::{Accounts, Excerpt};
 pub use file::TraceFile;

@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(long)]
     percentiles: bool,
     /// Add the N slices that lead in the --sort column
-    #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "10")]
+    #[arg(long, value_name = "N")]
     worst: Option<usize>,
     /// With --by predecessor or corunner, which explain the --sort event: what its rate is per
     /// [default: instructions if recorded; else slice for predecessor, ms for corunner]

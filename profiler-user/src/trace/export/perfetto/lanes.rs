@@ -16,6 +16,8 @@ use crate::trace::export::{Identity, PerOwner};
 /// The kernel's highest pid is below this. A lane needs an id for everyone, so tasks that have
 /// none get one from here on.
 const NO_PID: u32 = 1 << 22;
+/// The kernel's default. A trace has no priorities, and Perfetto draws a missing one as real-time.
+const PRIORITY: u32 = 120;
 const BUNDLE_EVENTS: usize = 128;
 
 /// The idle task, by default.
@@ -108,9 +110,11 @@ impl Lane {
         let sched_switch = Some(SchedSwitch {
             prev_comm: prev.comm.clone(),
             prev_pid: Some(prev.tid),
+            prev_prio: Some(PRIORITY),
             prev_state: Some(state),
             next_comm: self.runner.comm.clone(),
             next_pid: Some(self.runner.tid),
+            next_prio: Some(PRIORITY),
         });
         self.events.push(FtraceEvent {
             timestamp: Some(time_ns),

@@ -82,12 +82,16 @@ pub struct SchedSwitch {
     pub prev_comm: Option<String>,
     #[prost(uint32, optional, tag = "2")]
     pub prev_pid: Option<u32>,
+    #[prost(uint32, optional, tag = "3")]
+    pub prev_prio: Option<u32>,
     #[prost(uint64, optional, tag = "4")]
     pub prev_state: Option<u64>,
     #[prost(string, optional, tag = "5")]
     pub next_comm: Option<String>,
     #[prost(uint32, optional, tag = "6")]
     pub next_pid: Option<u32>,
+    #[prost(uint32, optional, tag = "7")]
+    pub next_prio: Option<u32>,
 }
 
 #[derive(Message)]
