@@ -69,6 +69,7 @@ pub fn record(args: &Args, socket: &Path) -> Result<ExitCode> {
     let exit = run.finish()?;
 
     let extent = stream.extent();
+    warnings.extend_from_slice(&extent.warnings);
     if extent.lost.slices > 0 {
         warnings.push(format!(
             "{} slices were lost, because the daemon or this program fell behind. The trace marks \
