@@ -35,7 +35,9 @@ fn a_stalled_reader_marks_its_losses() -> Result<()> {
     let recorder = desk.start_recording(&format!("-e {MARK} --buffer-size 64K"))?;
     recorder.signal(libc::SIGSTOP)?;
     let cpu = machine::cpus()[0];
-    workload(&format!("steps pin={cpu} switches=10000 marks=5000")).succeed()?;
+    // Amid the storm: its last slices wait in the kernel's unsent batch, and are not lost.
+    let storm = format!("steps pin={cpu} switches=5000 marks=5000 switches=5000");
+    workload(&storm).succeed()?;
     recorder.signal(libc::SIGCONT)?;
     let told = recorder.interrupt()?;
     assert!(told.stderr.contains("--buffer-size"), "{told}");
