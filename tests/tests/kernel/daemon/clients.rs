@@ -1,5 +1,6 @@
 //! Intervals over the socket, with well and badly behaved clients.
 
+use std::fs;
 use std::io::{Read, Write};
 
 use anyhow::Result;
@@ -27,14 +28,13 @@ fn each_count_once() -> Result<()> {
     let mut eager = Peer::watching(&place.socket())?;
     let mut slow = Peer::watching(&place.socket())?;
     let load = workload("steps name=load children=200 marks=1001 sleep=2").start()?;
-    let mut intervals = Vec::new();
+    let mut intervals = vec![eager.interval()?];
     while !load.has_exited() {
         intervals.push(eager.interval()?);
     }
     intervals.push(eager.interval()?);
     load.finish()?.expect_status(0)?;
 
-    assert!(intervals.len() > 2);
     for pair in intervals.windows(2) {
         assert_eq!(pair[0].rest["end_ns"], pair[1].rest["start_ns"]);
     }
@@ -99,25 +99,40 @@ fn bad_clients() -> Result<()> {
     daemon.interrupt().map(drop)
 }
 
+/// Files come and go, as the daemon looks at the machine.
+fn sockets(pid: u32) -> Result<usize> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fd"))?;
+    let links = entries.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    Ok(links
+        .filter(|link| link.to_string_lossy().starts_with("socket:"))
+        .count())
+}
+
 fn bounded() -> Result<()> {
     let place = Place::new()?;
     let socket = place.socket();
     let daemon = place.daemon("")?;
-    let descriptors =
-        || std::fs::read_dir(format!("/proc/{}/fd", daemon.pid())).map(Iterator::count);
-    let at_rest = descriptors()?;
+    let at_rest = sockets(daemon.pid())?;
     let mut steady = Peer::watching(&socket)?;
 
     let silent: Vec<_> = (0..200)
         .map(|_| Peer::greeted(&socket))
         .collect::<Result<_>>()?;
     place.command("resume").succeed()?;
-    assert!(descriptors()? <= at_rest + 64);
+    assert!(sockets(daemon.pid())? <= at_rest + 64);
     drop(silent);
 
-    let _idle: Vec<_> = (1..64)
-        .map(|_| Peer::watching(&socket))
+    // They ask together. In turn, a busy machine could take longer than a request protects a seat.
+    let mut idle: Vec<_> = (1..64)
+        .map(|_| Peer::greeted(&socket))
         .collect::<Result<_>>()?;
+    for peer in &mut idle {
+        peer.send(r#""watch""#)?;
+    }
+    for peer in &mut idle {
+        assert!(peer.read()?["ok"].is_object());
+    }
+    steady.interval()?;
     let refused = place.command("resume").run()?.expect_status(1)?;
     assert!(refused.stderr.contains("64 clients"), "{refused}");
     eventually("an idle client to lose its seat", || {

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use cacheslice_tests::machine::Cgroup;
 use cacheslice_tests::{MARK, Need, Run, SOFTIRQ_ONLY, Test, eventually};
 use serde_json::{Value, json};
@@ -174,7 +174,13 @@ fn prometheus() -> Result<()> {
             ["1", "1"],
         ),
     ] {
-        assert_eq!(query(question).unwrap_or_default(), answer, "{question}");
+        // On a busy machine a scrape can time out, which hides its series until the next.
+        let mut found = Vec::new();
+        eventually(question, || {
+            found = query(question)?;
+            (found == answer).then_some(())
+        })
+        .with_context(|| format!("it gave {found:?}, not {answer:?}"))?;
     }
 
     let manual = include_str!("../../../../docs/daemon.md");

@@ -47,9 +47,9 @@ fn assert_says_its_length(dump: &Output, summary: &Summary) {
 
 fn dump() -> Result<()> {
     let place = Place::new()?;
-    let _daemon = place.daemon("-e cpu-clock --flight-recorder 16M")?;
+    let _daemon = place.daemon("-e cpu-clock --flight-recorder 64M")?;
     let mut watcher = Peer::watching(&place.socket())?;
-    steps("name=early children=20 marks=1000 end sleep=1000")?;
+    steps("name=early children=20 marks=1000")?;
     let output = place.command("dump -o trace").succeed()?;
     let all = report(&place, "trace")?;
     all.assert_complete();
@@ -61,6 +61,8 @@ fn dump() -> Result<()> {
     assert_says_its_length(&output, &all);
     assert_eq!(fs::metadata(place.path("trace"))?.mode() & 0o777, 0o600);
 
+    // That dump made a checkpoint, so rounding up cannot reach beyond it.
+    steps("sleep=300")?;
     place.command("dump -o trace --last 300ms").succeed()?;
     let last = report(&place, "trace")?;
     assert!(last.number("duration_ns") >= 300_000_000);
@@ -81,6 +83,8 @@ fn full() -> Result<()> {
     let place = Place::new()?;
     let _daemon = place.daemon("-e cpu-clock --flight-recorder 64K")?;
     steps("name=early marks=5")?;
+    // For its checkpoint: the newest span is kept, however long a starved daemon lets it grow.
+    place.command("dump -o trace").succeed()?;
     steps("times=40 switches=500 sleep=25")?;
     let output = place.command("dump -o trace --last 1h").succeed()?;
     let summary = report(&place, "trace")?;
@@ -155,7 +159,7 @@ fn daemon_ends() -> Result<()> {
 
 fn paused() -> Result<()> {
     let place = Place::new()?;
-    let _daemon = place.daemon("--flight-recorder 4M")?;
+    let _daemon = place.daemon("--flight-recorder 64M")?;
     steps("name=before marks=100")?;
     place.command("pause").succeed()?;
     steps("name=during marks=20 sleep=200")?;

@@ -131,7 +131,7 @@ fn hang_up() -> Result<()> {
 fn command() -> Result<()> {
     let load = workload("").get_program().to_string_lossy().into_owned();
     let words =
-        format!("top -d 50ms -e {MARK} -- '{load}' workload steps marks=4321 ready sleep=60000");
+        format!("top -d 50ms -e {MARK} -- '{load}' workload steps ready marks=4321 sleep=60000");
     let tmux = Tmux::start("", &words)?;
     tmux.expect("rates over")?;
     tmux.press("S")?;
