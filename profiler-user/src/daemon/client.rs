@@ -4,13 +4,14 @@ use std::io::{self, BufReader, ErrorKind, Read as _, Write as _};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-pub use super::protocol::Extent;
+pub use super::backlog::{has_lost_cgroup, has_lost_identity};
 use super::protocol::{self, Reply, Request};
+pub use super::protocol::{Extent, Namespaces};
 use crate::model::{Interval, MAX_EVENTS, Setup};
 
 pub const DEFAULT_SOCKET: &str = "/run/cacheslice/cacheslice.sock";
@@ -73,15 +74,22 @@ impl ConnectError {
 pub struct Client {
     connection: Connection,
     setup: Setup,
+    namespaces: Namespaces,
 }
 
 impl Client {
     pub fn connect(path: &Path) -> Result<Self, ConnectError> {
         let failed = |error| ConnectError::from_io(path, &error);
         let mut connection = Connection::open(path).map_err(failed)?;
-        match connection.read().map_err(failed)? {
-            Reply::Hello { protocol, .. } if protocol == protocol::VERSION => {}
-            Reply::Hello { protocol, version } => {
+        let namespaces = match connection.read().map_err(failed)? {
+            Reply::Hello {
+                protocol: protocol::VERSION,
+                namespaces,
+                ..
+            } => namespaces,
+            Reply::Hello {
+                protocol, version, ..
+            } => {
                 return Err(ConnectError::Version {
                     path: path.to_owned(),
                     protocol,
@@ -89,28 +97,32 @@ impl Client {
                 });
             }
             _ => return Err(failed(protocol::out_of_turn())),
-        }
+        };
         let setup = match connection.read().map_err(failed)? {
             Reply::Setup(setup) if setup.events.len() <= MAX_EVENTS => setup.into_owned(),
             _ => return Err(failed(protocol::out_of_turn())),
         };
         let timeout = connection.socket().set_read_timeout(Some(REPLY_TIMEOUT));
         timeout.map_err(failed)?;
-        Ok(Self { connection, setup })
+        Ok(Self {
+            connection,
+            setup,
+            namespaces,
+        })
     }
 
     pub fn setup(&self) -> &Setup {
         &self.setup
     }
 
+    pub fn namespaces(&self) -> Namespaces {
+        self.namespaces
+    }
+
     /// Starts a series of intervals that follow each other without gap or overlap.
-    pub fn watch(mut self, every: Duration) -> Result<Watch> {
+    pub fn watch(mut self) -> Result<Watch> {
         self.connection.ask(Request::Watch)?;
-        Ok(Watch {
-            client: self,
-            every,
-            last_tick: Instant::now(),
-        })
+        Ok(Watch { client: self })
     }
 
     /// Returns false if the daemon was paused already.
@@ -147,8 +159,6 @@ impl Client {
 /// The daemon adds up what happens between two calls, so a slow caller loses no count.
 pub struct Watch {
     client: Client,
-    every: Duration,
-    last_tick: Instant,
 }
 
 impl Watch {
@@ -156,24 +166,7 @@ impl Watch {
         self.client.setup()
     }
 
-    pub fn set_every(&mut self, every: Duration) {
-        self.every = every;
-    }
-
-    /// Sleeps until the next tick, then returns all that was counted since the last interval.
-    pub fn next(&mut self) -> Result<Interval> {
-        match self.every.checked_sub(self.last_tick.elapsed()) {
-            Some(rest) => {
-                std::thread::sleep(rest);
-                self.last_tick += self.every;
-            }
-            // A late caller gets one long interval, not a burst of short ones.
-            None => self.last_tick = Instant::now(),
-        }
-        self.now()
-    }
-
-    /// As `next`, without waiting and without moving the ticks.
+    /// All that was counted since the last call, or since watching began.
     pub fn now(&mut self) -> Result<Interval> {
         let connection = &mut self.client.connection;
         connection

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, Read as _};
+use std::os::unix::fs::MetadataExt as _;
 
 use serde::{Deserialize, Serialize};
 
@@ -40,10 +41,12 @@ pub enum Request {
     reason = "replies are handled one at a time"
 )]
 pub enum Reply<'a> {
-    /// The first line. Its shape is the same in every version.
+    /// The first line. Every version has `protocol` and `version`.
     Hello {
         protocol: u32,
         version: String,
+        #[serde(default)]
+        namespaces: Namespaces,
     },
     /// The second line.
     Setup(Cow<'a, Setup>),
@@ -62,6 +65,23 @@ pub enum Reply<'a> {
     Bytes(usize),
     /// Ends a trace.
     End(Extent),
+}
+
+/// The inodes of the namespaces that give pids and cgroup paths their meaning, where known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Namespaces {
+    pub pid: Option<u64>,
+    pub cgroup: Option<u64>,
+}
+
+impl Namespaces {
+    pub fn own() -> Self {
+        let inode = |path| std::fs::metadata(path).ok().map(|file| file.ino());
+        Self {
+            pid: inode("/proc/self/ns/pid"),
+            cgroup: inode("/proc/self/ns/cgroup"),
+        }
+    }
 }
 
 /// What a trace from the daemon covers.

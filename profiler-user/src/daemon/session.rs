@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::backlog::Backlog;
-use super::protocol::{self, MAX_REQUEST_BYTES, Reply, Request};
+use super::protocol::{self, MAX_REQUEST_BYTES, Namespaces, Reply, Request};
 use super::recorder::Feed;
 use super::say;
 use super::seats::{self, Seat, Seats};
@@ -90,6 +90,7 @@ impl Session {
         self.replies.queue(&Reply::Hello {
             protocol: protocol::VERSION,
             version: env!("CARGO_PKG_VERSION").into(),
+            namespaces: Namespaces::own(),
         })?;
         self.replies
             .queue(&Reply::Setup(Cow::Borrowed(self.turns.hub().setup())))?;

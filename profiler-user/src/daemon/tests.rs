@@ -3,14 +3,13 @@
 use std::borrow::Cow;
 use std::io::{self, ErrorKind, Write as _};
 use std::os::unix::net::UnixListener;
-use std::time::Duration;
 
 use proptest::collection::vec;
 use proptest::prelude::{any, proptest};
 
 use super::client::{Client, ConnectError};
 use super::fixtures::{interval, row};
-use super::protocol::{self, MAX_REPLY_BYTES, Reply, Request};
+use super::protocol::{self, MAX_REPLY_BYTES, Namespaces, Reply, Request};
 use crate::model::{Interval, IrqContext, IrqUsage, Setup};
 
 fn lines<'a>(replies: impl IntoIterator<Item = Reply<'a>>) -> Vec<u8> {
@@ -31,9 +30,13 @@ fn connect(protocol: u32, script: Vec<u8>) -> Result<Client, ConnectError> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("s");
     let listener = UnixListener::bind(&path).unwrap();
-    let version = "9.9".into();
+    let hello = Reply::Hello {
+        protocol,
+        version: "9.9".into(),
+        namespaces: Namespaces::default(),
+    };
     let setup = Reply::Setup(Cow::Owned(Setup::default()));
-    let greeting = lines([Reply::Hello { protocol, version }, setup]);
+    let greeting = lines([hello, setup]);
     std::thread::spawn(move || {
         let (mut stream, _) = listener.accept()?;
         stream.write_all(&[greeting, script].concat())?;
@@ -84,9 +87,9 @@ fn an_interval_far_over_the_size_limit_arrives_whole() {
     );
     assert!(script.len() > MAX_REPLY_BYTES);
     let client = connect(protocol::VERSION, script).unwrap();
-    let mut watch = client.watch(Duration::ZERO).unwrap();
-    assert!(watch.next().unwrap() == sent);
-    assert!(watch.next().unwrap_err().to_string().contains("hung up"));
+    let mut watch = client.watch().unwrap();
+    assert!(watch.now().unwrap() == sent);
+    assert!(watch.now().unwrap_err().to_string().contains("hung up"));
 }
 
 #[test]

@@ -46,6 +46,8 @@ pub enum Update {
     Start(Setup),
     /// With CMD, if it is the target.
     Interval(Interval, Option<CommandInfo>),
+    /// About the next interval.
+    Warning(&'static str),
     /// The daemon has gone, for this reason.
     Outage(String),
 }

@@ -185,6 +185,7 @@ fn publish(feed: Feed, mailbox: Mailbox, sender: Sender<Message>) -> Result<()> 
                     *old = Some(Ledger::new(setup, source.clone(), restarts));
                 }
                 (Update::Interval(interval, _), Some(ledger)) => ledger.add(interval),
+                (Update::Warning(warning), Some(ledger)) => ledger.warn(warning),
                 (Update::Outage(cause), Some(ledger)) => {
                     ledger.note_outage(format!("These figures are stale. Waiting for {cause}"));
                 }

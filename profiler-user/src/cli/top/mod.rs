@@ -99,7 +99,7 @@ impl Args {
                 )));
             }
             let client = Client::connect(socket)?;
-            return Ok(from_daemon(client, socket, target));
+            return from_daemon(client, socket, target);
         }
 
         let socket = Path::new(DEFAULT_SOCKET);
@@ -110,9 +110,7 @@ impl Args {
             Some(what) => passed_over = socket.exists().then(|| what.to_owned()),
             None if prefers_own => {}
             None => match Client::connect(socket) {
-                Ok(client) => {
-                    return Ok(from_daemon(client, socket, target));
-                }
+                Ok(client) => return from_daemon(client, socket, target),
                 Err(error) if error.is_absent() => {}
                 Err(error) => passed_over = Some(error.to_string()),
             },
@@ -148,19 +146,21 @@ impl Args {
     }
 }
 
-fn from_daemon(client: Client, socket: &Path, target: Target) -> Source {
-    Source::Daemon(Box::new(remote::Remote::new(client, socket, target)))
+fn from_daemon(client: Client, socket: &Path, target: Target) -> Result<Source> {
+    let remote = remote::Remote::new(client, socket, target)?;
+    Ok(Source::Daemon(Box::new(remote)))
 }
 
 fn batch(feed: Feed, query: &Query, mut printer: Printer) -> Result<ExitCode> {
     let source = feed.source.name();
     let mut setup = Setup::default();
-    let mut gap = None;
+    let mut warnings = Vec::new();
     let ending = feed.run(&mut |update| {
         match update {
             Update::Start(new) => setup = new,
+            Update::Warning(warning) => warnings.push(warning.into()),
             Update::Outage(cause) => {
-                gap = Some(format!(
+                warnings.push(format!(
                     "Nothing was counted between the last summary and this one, and process_id \
                      starts afresh: {cause}"
                 ));
@@ -168,7 +168,7 @@ fn batch(feed: Feed, query: &Query, mut printer: Printer) -> Result<ExitCode> {
             Update::Interval(interval, command) => {
                 let mut summary = Summary::new(&setup, &interval, query, command);
                 summary.source = Some(source.clone());
-                summary.warnings.extend(gap.take());
+                summary.warnings.append(&mut warnings);
                 printer.print(&summary)?;
             }
         }

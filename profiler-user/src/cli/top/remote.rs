@@ -9,7 +9,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::feed::{LOOK, Pace, Sink, Update};
 use super::selection::Selection;
 use crate::cli::collect::RunArgs;
-use crate::daemon::client::{Client, Watch};
+use crate::daemon::client::{Client, Namespaces, Watch};
 use crate::model::{EventInfo, Target};
 
 /// A script must not hang on a daemon that stays away. A screen waits for ever.
@@ -18,16 +18,18 @@ const BATCH_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Remote {
     pub socket: PathBuf,
     client: Client,
-    target: Target,
+    selection: Selection,
 }
 
 impl Remote {
-    pub fn new(client: Client, socket: &Path, target: Target) -> Self {
-        Self {
+    pub fn new(client: Client, socket: &Path, target: Target) -> Result<Self> {
+        let selection = Selection::new(target);
+        selection.check(Namespaces::own(), client.namespaces())?;
+        Ok(Self {
             socket: socket.to_owned(),
             client,
-            target,
-        }
+            selection,
+        })
     }
 
     pub fn events(&self) -> Vec<EventInfo> {
@@ -40,15 +42,15 @@ impl Remote {
                 .context("cannot catch signals")?;
         }
         let events = self.events();
-        let mut selection = Selection::new(self.target);
+        let mut selection = self.selection;
         let mut watch = match args.delay {
-            None => self.client.watch(pace.every())?,
+            None => self.client.watch()?,
             Some(delay) => {
                 // The daemon has few places for clients, and drops those that ask for nothing.
                 drop(self.client);
                 let start = Instant::now() + delay;
                 sleep_until(&pace, || start);
-                Client::connect(&self.socket)?.watch(pace.every())?
+                Client::connect(&self.socket)?.watch()?
             }
         };
         let end = args.duration.map(|duration| Instant::now() + duration);
@@ -64,7 +66,9 @@ impl Remote {
                     Err(cause) => break cause,
                 };
                 pace.tick();
-                selection.narrow(&mut interval);
+                if let Some(warning) = selection.narrow(&mut interval) {
+                    sink(Update::Warning(warning))?;
+                }
                 sink(Update::Interval(interval, None))?;
                 if is_last || (selection.has_ended() && !pace.is_live) {
                     return Ok(());
@@ -98,7 +102,7 @@ fn reconnect(socket: &Path, pace: &Pace, end: Option<Instant>) -> Option<Watch> 
     while !pace.is_stopped() && end.is_none_or(|end| Instant::now() < end) {
         std::thread::sleep(LOOK);
         if let Ok(client) = Client::connect(socket)
-            && let Ok(watch) = client.watch(pace.every())
+            && let Ok(watch) = client.watch()
         {
             return Some(watch);
         }

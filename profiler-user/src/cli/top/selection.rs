@@ -1,6 +1,12 @@
 //! A target applied to a daemon's intervals, which hold every task.
 
+use anyhow::{Result, ensure};
+
+use crate::daemon::client::{Namespaces, has_lost_cgroup, has_lost_identity};
 use crate::model::{Interval, Setup, Target, Task, Text};
+
+const FOLDED: &str = "The daemon had summed up tasks that exited before top fetched them, so some \
+    of the target may be missing from the rows. Give a shorter -d, and do not suspend top.";
 
 pub struct Selection {
     target: Target,
@@ -16,6 +22,22 @@ impl Selection {
             tids: target.tids.clone(),
             target,
         }
+    }
+
+    /// Refuses ids and paths that would name other tasks to the daemon than they do here.
+    pub fn check(&self, here: Namespaces, daemon: Namespaces) -> Result<()> {
+        let agree = |a: Option<u64>, b: Option<u64>| a.zip(b).is_none_or(|(a, b)| a == b);
+        ensure!(
+            (self.pids.is_empty() && self.tids.is_empty()) || agree(here.pid, daemon.pid),
+            "the daemon is in another pid namespace, where -p and -t would name other tasks. Use \
+             --comm, or run top where the daemon runs"
+        );
+        ensure!(
+            self.target.cgroups.is_empty() || agree(here.cgroup, daemon.cgroup),
+            "the daemon is in another cgroup namespace, where -G would name other cgroups. Use \
+             `--by cgroup`, or run top where the daemon runs"
+        );
+        Ok(())
     }
 
     /// The daemon's setup, as it is after narrowing.
@@ -35,10 +57,15 @@ impl Selection {
         setup
     }
 
-    pub fn narrow(&mut self, interval: &mut Interval) {
+    /// Returns a warning if rows that were left out may hold some of the target.
+    pub fn narrow(&mut self, interval: &mut Interval) -> Option<&'static str> {
         if self.target.is_every_task() {
-            return;
+            return None;
         }
+        let is_unsure = interval
+            .tasks
+            .iter()
+            .any(|entry| self.may_hide(&entry.task));
         interval.tasks.retain(|entry| self.admits(&entry.task));
         for entry in &interval.tasks {
             let task = &entry.task;
@@ -47,6 +74,7 @@ impl Selection {
             self.tids
                 .retain(|&tid| !entry.thread_exited || task.tid != Some(tid));
         }
+        is_unsure.then_some(FOLDED)
     }
 
     /// Whether no task can be selected any more.
@@ -57,6 +85,16 @@ impl Selection {
             && cgroups.is_empty()
             && self.pids.is_empty()
             && self.tids.is_empty()
+    }
+
+    fn may_hide(&self, task: &Task) -> bool {
+        // Folded threads keep their process's pid.
+        let needs_identity = (!self.pids.is_empty() && task.pid.is_none())
+            || !self.tids.is_empty()
+            || !self.target.comms.is_empty();
+        let is_blurred = (needs_identity && has_lost_identity(task))
+            || (!self.target.cgroups.is_empty() && has_lost_cgroup(task));
+        is_blurred && !self.admits(task)
     }
 
     fn admits(&self, task: &Task) -> bool {
@@ -77,13 +115,16 @@ impl Selection {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::Selection;
+    use crate::daemon::client::Namespaces;
     use crate::model::summary::fixture::{entry, interval, setup};
-    use crate::model::{Target, TaskUsage};
+    use crate::model::{Target, TaskUsage, ThreadId};
 
     fn tids(selection: &mut Selection, tasks: Vec<TaskUsage>) -> Vec<u32> {
         let mut interval = interval(tasks);
-        selection.narrow(&mut interval);
+        assert_eq!(selection.narrow(&mut interval), None);
         interval.tasks.iter().filter_map(|it| it.task.tid).collect()
     }
 
@@ -106,6 +147,44 @@ mod tests {
             .map(|(id, task)| entry(id, id, task.0, task.1, 1));
         assert_eq!(tids(&mut selection, tasks.collect()), [1, 2, 4]);
         assert!(!selection.has_ended());
+    }
+
+    fn by_pid_and_by_cgroup() -> [Selection; 2] {
+        let by_pid = Target {
+            pids: vec![7],
+            ..Target::default()
+        };
+        let by_cgroup = Target {
+            cgroups: vec!["/a".into()],
+            ..Target::default()
+        };
+        [by_pid, by_cgroup].map(Selection::new)
+    }
+
+    #[test]
+    fn rows_that_were_folded_beyond_telling_are_warned_of() {
+        for (cgroup, warned) in [("/b", [true, false]), ("(other cgroups)", [true, true])] {
+            let mut folded = entry(7, 7, "job", cgroup, 1);
+            let task = Arc::make_mut(&mut folded.task);
+            (task.pid, task.tid, task.thread_id) = (None, None, ThreadId(1 << 52));
+            let warns =
+                |mut it: Selection| it.narrow(&mut interval(vec![folded.clone()])).is_some();
+            assert_eq!(by_pid_and_by_cgroup().map(warns), warned);
+        }
+    }
+
+    #[test]
+    fn ids_and_paths_need_the_daemons_namespace() {
+        let at = |pid, cgroup| Namespaces { pid, cgroup };
+        for (daemon, allowed) in [
+            (at(Some(1), Some(2)), [true, true]),
+            (at(Some(3), Some(2)), [false, true]),
+            (at(Some(1), Some(3)), [true, false]),
+            (at(None, None), [true, true]),
+        ] {
+            let allows = |it: Selection| it.check(at(Some(1), Some(2)), daemon).is_ok();
+            assert_eq!(by_pid_and_by_cgroup().map(allows), allowed);
+        }
     }
 
     #[test]

@@ -23,6 +23,15 @@ const MAX_CGROUPS_PER_THREAD: usize = 16;
 const EXITED_THREADS_IDS: u64 = 1 << 51;
 const NAME_IDS: u64 = 1 << 52;
 
+/// Whether this is a folded row, which no longer tells whose ids and thread names it sums.
+pub fn has_lost_identity(task: &Task) -> bool {
+    task.thread_id.0 >= EXITED_THREADS_IDS
+}
+
+pub fn has_lost_cgroup(task: &Task) -> bool {
+    task.cgroup.raw() == OTHER_CGROUPS
+}
+
 #[derive(Default)]
 pub struct Backlog {
     totals: Totals,
@@ -58,7 +67,7 @@ impl Backlog {
         let mut tasks: Vec<_> = std::mem::take(&mut self.rows).into_values().collect();
         for TaskUsage { task, .. } in &tasks {
             self.sent_process = self.sent_process.max(task.process_id.0);
-            if task.thread_id.0 < EXITED_THREADS_IDS {
+            if !has_lost_identity(task) {
                 self.sent_thread = self.sent_thread.max(task.thread_id.0);
             }
         }

@@ -3,7 +3,9 @@ use std::sync::Arc;
 use proptest::collection::vec;
 use proptest::prelude::{any, proptest};
 
-use super::{Backlog, MAX_CGROUPS_PER_THREAD, MAX_EXITS, MAX_NAMES};
+use super::{
+    Backlog, MAX_CGROUPS_PER_THREAD, MAX_EXITS, MAX_NAMES, has_lost_cgroup, has_lost_identity,
+};
 use crate::daemon::fixtures::{SECOND, exited, interval, row, sum};
 use crate::model::{TaskKey, Usage};
 
@@ -43,6 +45,7 @@ fn exits_keep_their_rows_until_the_stated_time() {
         let (task, usage) = (&rows[0].task, rows[0].usage);
         let found = (task.process_comm.raw(), task.cgroup.raw(), usage.counts[0]);
         assert_eq!(found, ("cc", "/build", count));
+        assert_eq!(has_lost_identity(task), task.pid.is_none());
     }
 }
 
@@ -68,7 +71,7 @@ fn exited_threads_stay_with_their_process() {
     };
     assert_eq!((folded.task.pid, folded.task.tid), (Some(1), None));
     assert_eq!(folded.usage.counts[0], 1000);
-    assert!(!folded.process_exited);
+    assert!(!folded.process_exited && has_lost_identity(&folded.task));
 }
 
 #[test]
@@ -84,6 +87,7 @@ fn a_thread_that_wanders_through_cgroups_levels_off() {
     assert_eq!(sum(&rows).counts[0], 1000);
     let latest = rows.iter().max_by_key(|row| row.task.key).unwrap();
     assert_eq!(latest.task.cgroup.raw(), "/1000");
+    assert!(rows.iter().any(|row| has_lost_cgroup(&row.task)));
 }
 
 proptest! {

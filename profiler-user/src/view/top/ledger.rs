@@ -89,6 +89,14 @@ impl Ledger {
         self.snapshot.outage = Some(cause);
     }
 
+    /// The warning stands from now on, as the cumulative counts do.
+    pub fn warn(&mut self, warning: &str) {
+        let setup = &mut self.snapshot.setup;
+        if setup.warnings.iter().all(|known| known != warning) {
+            Arc::make_mut(setup).warnings.insert(0, warning.into());
+        }
+    }
+
     pub fn add(&mut self, interval: Interval) {
         self.intervals += 1;
         self.totals.absorb(&interval.totals);
@@ -262,6 +270,16 @@ mod tests {
         };
         assert_eq!((row.pid, row.exited), (Some(1), false));
         assert_eq!(row.figures.usage.counts[0], 5000);
+    }
+
+    #[test]
+    fn a_warning_stands_once() {
+        let mut ledger = Ledger::new(setup(), String::new(), 0);
+        for _ in 0..2 {
+            ledger.warn("beware");
+            ledger.add(interval(Vec::new()));
+        }
+        assert_eq!(ledger.snapshot().setup.warnings, ["beware"]);
     }
 
     #[test]

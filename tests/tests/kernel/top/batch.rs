@@ -26,6 +26,10 @@ pub fn tests() -> Vec<Test> {
             "selects_from_a_daemon_and_outlives_its_restart",
             from_daemon,
         ),
+        Test::bpf(
+            "a_daemon_is_not_asked_for_another_namespaces_pids",
+            other_namespace,
+        ),
         Test::new(
             "wrong_calls_say_what_to_type_and_keep_the_file",
             wrong_calls,
@@ -50,6 +54,7 @@ fn each_count_once() -> Result<()> {
     let mut top = top("-b -d 50ms").start()?;
     top.stdout_line("schema")?;
     steps("name=load children=100 marks=1001 sleep=2 end threads=20 marks=500 sleep=60 marks=1")?;
+    top.stdout_line("schema")?;
     let summaries = top.interrupt()?.summaries();
 
     assert!(summaries.len() > 2);
@@ -100,12 +105,10 @@ fn endings() -> Result<()> {
 }
 
 fn command() -> Result<()> {
-    let load = "steps times=5 marks=1000 sleep=60 end exit=7";
-    let summaries = top("-b -d 50ms")
-        .workload(load)
-        .run()?
-        .expect_status(7)?
-        .summaries();
+    let load = "steps times=5 marks=1000 sleep=60 end wait exit=7";
+    let mut top = top("-b -d 50ms").workload(load).start()?;
+    top.stderr_line("schema")?;
+    let summaries = top.finish()?.expect_status(7)?.summaries();
     assert_eq!(sum(&summaries, "command/counts"), 5000);
     assert!(summaries[0]["command"]["exit_code"].is_null());
     assert_eq!(
@@ -171,6 +174,26 @@ fn from_daemon() -> Result<()> {
         (1030, 1035)
     );
     Ok(())
+}
+
+fn other_namespace() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let socket = folder.path().join("socket");
+    let _daemon = daemon(&socket)?;
+    let inside = |target: &str| {
+        let mut command = workload("steps pidns become");
+        command
+            .arg(binary())
+            .args(["top", "-n1", "-d10ms", target, "--socket"]);
+        command.arg(&socket).run()
+    };
+    let refused = inside("-p1")?;
+    assert!(
+        refused.stderr.contains("another pid namespace"),
+        "{refused}"
+    );
+    assert_eq!(refused.stdout, "");
+    inside("--comm=load")?.expect_status(0).map(drop)
 }
 
 fn wrong_calls() -> Result<()> {
