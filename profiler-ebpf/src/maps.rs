@@ -1,6 +1,7 @@
 //! The maps and load-time constants, and safe access to them. User space sets the sizes left at 1.
 
 use core::ffi::c_void;
+use core::ops::Range;
 use core::ptr;
 
 use aya_ebpf::Global;
@@ -172,28 +173,31 @@ pub fn is_listed(kind: u64, first: u64, second: u64) -> bool {
 
 #[inline(always)]
 pub fn send_news<T>(record: &T) -> bool {
-    let size = size_of::<T>() as u64;
-    send(address(&NEWS), record, size, config!(news_high_water))
+    // CPUs share this ring, so several can pass the mark together without any of them seeing it.
+    const WAKING_RECORDS: u64 = 16;
+    let (size, high_water) = (size_of::<T>() as u64, config!(news_high_water));
+    let waking = high_water..high_water + WAKING_RECORDS * size_of::<Entry>() as u64;
+    send(address(&NEWS), record, size, waking)
 }
 
 /// Sends the first `size` bytes of `record`.
 #[inline(always)]
 pub fn send_slices<T>(cpu: u32, record: &T, size: u64, high_water: u64) -> bool {
+    const RECORD_HEADER: u64 = 8;
+    let crossing = high_water.saturating_sub(size + RECORD_HEADER)..high_water;
     size <= size_of::<T>() as u64
         && SLICE_RINGS
             .get(cpu)
-            .is_some_and(|ring| send(address(ring), record, size, high_water))
+            .is_some_and(|ring| send(address(ring), record, size, crossing))
 }
 
-/// Wakes the reader only when the ring fills past `high_water`. The default, a wake-up whenever
-/// the reader has caught up, makes a switch that sends a record that wakes the reader again.
+/// Wakes the reader only if the ring's fill is in `waking`. The default, a wake-up whenever the
+/// reader has caught up, makes a switch that sends a record that wakes the reader again.
 #[inline(always)]
-fn send<T>(ring: *mut c_void, record: &T, size: u64, high_water: u64) -> bool {
-    const RECORD_HEADER: u64 = 8;
+fn send<T>(ring: *mut c_void, record: &T, size: u64, waking: Range<u64>) -> bool {
     // SAFETY: `ring` is a ring buffer.
     let filled = unsafe { bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA.into()) };
-    let crosses = filled < high_water && filled + size + RECORD_HEADER >= high_water;
-    let wake = if crosses {
+    let wake = if waking.contains(&filled) {
         BPF_RB_FORCE_WAKEUP
     } else {
         BPF_RB_NO_WAKEUP

@@ -11,29 +11,34 @@ use crate::kernel::{self, Running, Task, get_name, is_name, set_name};
 use crate::maps::{self, Drafter, TASKS, has_option};
 use crate::{anomaly, target};
 
-/// The running task's entry, brought up to date unless `as_it_was`.
+/// The running task's entry, brought up to date. For work `before_exec`, it keeps its old name
+/// and stays out of the command that the exec began.
 #[inline(always)]
-pub fn current(task: Task, running: &Running, as_it_was: bool) -> Option<&'static Entry> {
+pub fn current(task: Task, running: &Running, before_exec: bool) -> Option<&'static Entry> {
     let Some(entry) = maps::entry(task.0) else {
         return create(task, Task(0), Drafter::Close);
     };
     if entry.state.has(state::ABANDONED) {
         None
-    } else if as_it_was || is_current(entry, task, running) {
+    } else if is_in_place(entry, running) && (before_exec || looks_the_same(entry, task, running)) {
         Some(entry)
     } else {
-        refresh(entry, task, running.ids)
+        refresh(entry, task, running.ids, before_exec)
     }
 }
 
 #[inline(always)]
-fn is_current(entry: &Entry, task: Task, running: &Running) -> bool {
+fn is_in_place(entry: &Entry, running: &Running) -> bool {
+    entry.identity.cgroup.get() == running.cgroup
+        && (!has_option(option::SPLIT_BY_CPU) || entry.cpu.get() == cpu_key())
+}
+
+#[inline(always)]
+fn looks_the_same(entry: &Entry, task: Task, running: &Running) -> bool {
     let identity = &entry.identity;
     let is_selected = || entry.state.has(state::SELECTED);
     identity.kernel_ids.get() == running.ids
-        && identity.cgroup.get() == running.cgroup
         && is_name(&identity.comm, running.comm)
-        && (!has_option(option::SPLIT_BY_CPU) || entry.cpu.get() == cpu_key())
         && (!has_option(option::TARGET_NAMES)
             || is_name(&identity.process_comm, task.leader().comm()))
         && (!has_option(option::TARGET_COMMAND)
@@ -82,7 +87,12 @@ fn describe(draft: &Entry, task: Task) {
 }
 
 #[inline(never)]
-fn refresh(entry: &'static Entry, task: Task, ids: u64) -> Option<&'static Entry> {
+fn refresh(
+    entry: &'static Entry,
+    task: Task,
+    ids: u64,
+    before_exec: bool,
+) -> Option<&'static Entry> {
     let (tgid, old) = (ids >> 32, &entry.identity);
     if old.kernel_ids.get() >> 32 != tgid {
         // Another task had this address, and its end went unseen.
@@ -107,7 +117,12 @@ fn refresh(entry: &'static Entry, task: Task, ids: u64) -> Option<&'static Entry
     describe(draft, task);
     draft.lineage.copy(&entry.lineage);
     draft.state.copy(&entry.state);
-    target::select(draft, task, maps::control()?);
+    if before_exec {
+        rename(new, old);
+    }
+    if !(before_exec && has_option(option::TARGET_COMMAND)) {
+        target::select(draft, task, maps::control()?);
+    }
 
     if new.cgroup.get() == old.cgroup.get()
         && draft.cpu.get() == entry.cpu.get()

@@ -11,6 +11,10 @@ pub fn tests() -> Vec<Test> {
         Test::bpf("by_thread", by_thread),
         Test::bpf("by_process_and_cpu", by_process_and_cpu).needs(Need::Cpus(2)),
         Test::bpf("by_cgroup_to_a_depth", by_cgroup_to_a_depth).needs(Need::Cgroups),
+        Test::bpf("work_before_an_exec_stays_in_place", work_before_an_exec)
+            .needs(Need::Cpus(2))
+            .needs(Need::Cgroups)
+            .also_in(&[Guest::Oldest]),
         Test::bpf("by_irq", by_irq).also_in(&[Guest::Arm]),
         Test::bpf("sorted_and_limited", sorted_and_limited),
     ]
@@ -72,6 +76,24 @@ fn by_cgroup_to_a_depth() -> Result<()> {
     assert_eq!(
         count(summary.row("cgroup", parent.name()), "counts", MARK),
         100
+    );
+    Ok(())
+}
+
+/// The move, the work and the exec are all in one slice.
+fn work_before_an_exec() -> Result<()> {
+    let (cpus, cgroup) = (machine::cpus(), Cgroup::create()?);
+    let steps = format!(
+        "pin={} sleep=1 pin={} cgroup={} marks=30 exec=/proc/self/exe",
+        cpus[0],
+        cpus[1],
+        cgroup.dir().display()
+    );
+    let summary = measure_marks("--by cgroup,cpu", &steps)?;
+    let row = summary.row("cgroup", cgroup.name());
+    assert_eq!(
+        (count(row, "counts", MARK), &row["cpu"]),
+        (30, &cpus[1].into())
     );
     Ok(())
 }
