@@ -1,7 +1,6 @@
 //! cacheslice: exact counter values for every scheduler time slice.
 //!
 //! The modules are listed in the order in which data flows. Each uses only those before it.
-#![allow(dead_code, unused_imports)]
 
 // The vocabulary: counts, tasks, slices, summaries. No I/O.
 mod model;

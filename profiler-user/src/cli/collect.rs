@@ -33,14 +33,6 @@ pub struct CountArgs {
 }
 
 impl CountArgs {
-    /// Whether anything was asked that a daemon has already decided.
-    pub fn is_given(&self) -> bool {
-        !self.events.is_empty()
-            || self.interrupts.is_some()
-            || self.max_tasks.is_some()
-            || self.spare_isolated.is_some()
-    }
-
     pub fn options(&self, host: &Host, target: Target) -> Result<Options> {
         let is_watched = |cpu: &u32| target.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu));
         let mut cpus = host.online_cpus()?;

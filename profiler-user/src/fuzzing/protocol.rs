@@ -6,7 +6,6 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::thread;
-use std::time::Duration;
 
 use anyhow::Result;
 use tempfile::TempDir;
@@ -62,7 +61,7 @@ fn converse(socket: &Path, choice: u8) -> Result<()> {
         4 => Key::Cgroup,
         _ => Key::Irq,
     };
-    let mut watch = client.watch(Duration::ZERO)?;
+    let mut watch = client.watch()?;
     let (interval, query) = (watch.now()?, Query::by(&[key]));
     print(&Summary::new(watch.setup(), &interval, &query, None));
     Ok(())

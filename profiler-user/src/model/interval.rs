@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Task, Totals, Usage};
@@ -36,22 +35,4 @@ pub struct Interval {
     pub totals: Totals,
     /// The target's tasks that ran or ended. A thread may have several entries.
     pub tasks: Vec<TaskUsage>,
-}
-
-impl Interval {
-    /// Extends this interval by the one that follows it.
-    pub fn absorb(&mut self, later: &Self) {
-        self.totals.absorb(&later.totals);
-        let mut places = FxHashMap::default();
-        let earlier = std::mem::take(&mut self.tasks);
-        for entry in earlier.into_iter().chain(later.tasks.iter().cloned()) {
-            let key = (entry.task.thread_id, entry.task.cgroup.clone(), entry.cpu);
-            let place = *places.entry(key).or_insert(self.tasks.len());
-            let Some(sum) = self.tasks.get_mut(place) else {
-                self.tasks.push(entry);
-                continue;
-            };
-            sum.absorb(entry);
-        }
-    }
 }

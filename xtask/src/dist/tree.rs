@@ -32,10 +32,7 @@ pub fn write_documents(program: &Path, dir: &Path) -> Result<()> {
     let (root, doc) = (workspace::root(), dir.join(DOC));
     write(&doc.join("THIRD-PARTY"), notices::text()?)?;
     copy_all(&root.join("docs"), &doc.join("docs"))?;
-    if root.join("README.md").exists() {
-        copy(&root.join("README.md"), &doc.join("README.md"))?;
-    }
-    Ok(())
+    copy(&root.join("README.md"), &doc.join("README.md"))
 }
 
 /// Makes `prefix`, with the program and the documents in it.
