@@ -38,6 +38,7 @@ struct Census {
     /// Whether interrupt work is in the profile, under no task. It is not, where only some tasks
     /// are looked at: the part of it that happened to hit them would mean nothing.
     shows_interrupts: bool,
+    unreached_ns: u64,
 }
 
 impl Census {
@@ -53,6 +54,7 @@ impl Census {
         let mut census = Self {
             tallies: vec![Tally::default(); sampling.events.len()],
             shortfalls: Shortfalls::new(sampling),
+            unreached_ns: 0,
             shows_interrupts: setup.target.is_every_task() && excerpt.filter.is_every_task(),
         };
         let mut samples = Samples::new(excerpt, sampling);
@@ -87,12 +89,19 @@ impl Census {
             tally.weight = tally.weight.saturating_add(sample.period);
             visit(&sample, context);
         }
+        census.unreached_ns = samples.unreached_ns();
         Ok(census)
     }
 
     fn warnings(&self, sampling: &Sampling) -> Vec<String> {
         let mut warnings = sampling.warnings.clone();
         warnings.extend(self.shortfalls.warnings(sampling));
+        if self.unreached_ns > 0 {
+            warnings.push(format!(
+                "the last {:.3} s have no samples: the trace was cut short before any were written",
+                self.unreached_ns as f64 / 1e9
+            ));
+        }
         for (tally, event) in self.tallies.iter().zip(&sampling.events) {
             let name = &event.name;
             if tally.of_unknown_context > 0 {

@@ -1,13 +1,14 @@
 //! Samples in a trace.
 //!
-//! One `SAMPLING` chunk says what was sampled. `SAMPLES` chunks hold all CPUs' samples, with their
-//! names, and follow each other in time. Each comes after the checkpoint that covers it.
+//! A `SAMPLING` chunk says what was sampled, before the first checkpoint and again after the last
+//! sample. `SAMPLES` chunks hold all CPUs' samples, with their names, and follow each other in
+//! time. None comes before the checkpoint that precedes its samples.
 
 mod lines;
 mod recorder;
 #[cfg(test)]
 pub mod tests;
-mod wire;
+pub mod wire;
 
 use std::collections::VecDeque;
 
@@ -71,6 +72,8 @@ pub struct Samples<'a> {
     /// The last window also has what came while the last checkpoint was being taken.
     end_ns: u64,
     waiting: VecDeque<Item>,
+    /// How far the chunks read so far reach. `u64::MAX` once it is clear that none is missing.
+    reached_ns: u64,
 }
 
 impl<'a> Samples<'a> {
@@ -87,6 +90,7 @@ impl<'a> Samples<'a> {
             scanner: Some(trace.scanner(bytes)),
             end_ns: if is_last { u64::MAX } else { window.end_ns },
             waiting: VecDeque::new(),
+            reached_ns: window.start_ns,
         }
     }
 
@@ -95,12 +99,26 @@ impl<'a> Samples<'a> {
         while self.waiting.is_empty()
             && let Some(scanner) = &mut self.scanner
         {
-            match scanner.next_of(&[Kind::SAMPLES])? {
-                Some(chunk) if chunk.head.start_ns < self.end_ns => self.unpack(&chunk.data)?,
-                _ => self.scanner = None,
+            match scanner.next_of(&[Kind::SAMPLES, Kind::SAMPLING])? {
+                Some(chunk) if chunk.head.kind == Kind::SAMPLING => self.reached_ns = u64::MAX,
+                Some(chunk) => {
+                    self.reached_ns = self.reached_ns.max(chunk.head.end_ns);
+                    if chunk.head.start_ns < self.end_ns {
+                        self.unpack(&chunk.data)?;
+                    } else {
+                        self.scanner = None;
+                    }
+                }
+                None => self.scanner = None,
             }
         }
         Ok(self.waiting.pop_front_if(|item| item.time_ns() < time_ns))
+    }
+
+    /// Once all has been read: how much of the window's end the samples do not reach, because the
+    /// recorder died before it had named them.
+    pub fn unreached_ns(&self) -> u64 {
+        self.excerpt.window.end_ns.saturating_sub(self.reached_ns)
     }
 
     fn unpack(&mut self, payload: &[u8]) -> Result<()> {

@@ -147,6 +147,18 @@ fn a_batch_comes_back_as_it_was() {
 }
 
 #[test]
+fn a_payload_of_the_first_version_still_reads() {
+    let hex = "\
+        0a036170700a042f6170700a082f62696e2f6170700a0a2f7372632f6170702e630a047363616e0a046d6169\
+        6e0a057461626c651210080110011801206528653001380140021a0c0890201003181022030504071a0c08a0\
+        401003181f22030604141a0d088880021003180822030700002a058a94ebdc033201003a01004201664a0166\
+        5201015a010b6201006a01037201017a0103820101008a010100920101019a010102";
+    let byte = |place| u8::from_str_radix(&hex[place..place + 2], 16).unwrap();
+    let payload: Vec<_> = (0..hex.len()).step_by(2).map(byte).collect();
+    assert_eq!(wire::decode(&payload, 1).unwrap().samples, [sample(10, 3)]);
+}
+
+#[test]
 fn lines_have_null_for_what_was_not_given() {
     let lines = lines(&trace(setup(), &[varied()]), None, &Target::default());
     assert_eq!(

@@ -4,8 +4,8 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use cacheslice_tests::{
-    Guest, INTERRUPT_ONLY, Need, Run, SOFTIRQ_ONLY, Skip, Test, cacheslice_unprivileged, machine,
-    workload,
+    Guest, INTERRUPT_ONLY, Need, Run, SOFTIRQ_ONLY, Skip, Summary, Test, cacheslice_unprivileged,
+    eventually, machine, workload,
 };
 use serde_json::Value;
 
@@ -25,6 +25,10 @@ pub fn tests() -> Vec<Test> {
         Test::bpf("each_kind_of_target_applies_to_samples", targets).needs(Need::Cgroups),
         Test::bpf("sampling_resumes_on_a_cpu_that_comes_back", hotplug).only_in(&[Guest::Oldest]),
         Test::bpf("a_delay_applies_to_samples", delayed),
+        Test::bpf(
+            "a_killed_recorder_leaves_samples_and_says_where_they_end",
+            killed,
+        ),
         Test::bpf("lost_samples_are_counted_and_the_totals_stay_exact", lost),
         Test::bpf("throttling_is_reported_and_spares_the_counts", throttled)
             .only_in(&[Guest::Oldest]),
@@ -215,6 +219,24 @@ fn delayed() -> Result<()> {
     Ok(())
 }
 
+fn killed() -> Result<()> {
+    let recording = Recording::new()?;
+    let recorder = recording.start(&format!("{EVERY_FAULT} --comm sampled"))?;
+    workload("steps name=sampled faults=500").succeed()?;
+    let has_them = |report: &Summary| report.number("sampling/0/samples") >= 500;
+    eventually("the samples", || {
+        recording.report("--by code").ok().filter(has_them)
+    })?;
+    recorder.signal(libc::SIGKILL)?;
+    recorder.finish()?;
+    let report = recording.report("--by code")?;
+    assert!(
+        has_them(&report) && report.warns_of("have no samples"),
+        "{report}"
+    );
+    Ok(())
+}
+
 fn lost() -> Result<()> {
     const FAULTS: u64 = 300_000;
     let steps = format!(
@@ -279,17 +301,18 @@ fn throttled() -> Result<()> {
     Ok(())
 }
 
+/// The period is long because the emulator raises an overflow only about once a tick.
 fn overflow() -> Result<()> {
     let (recording, output) = Recording::of(
-        "--sample instructions -c 1000000",
-        "steps instructions=200000000",
+        "--sample instructions -c 10000000",
+        "steps instructions=400000000",
     )?;
     assert!(output.stderr.contains("no data address"), "{output}");
     let report = recording.report("--by code")?;
     let hottest = &report.rows()[0];
     assert!(text(&hottest["symbol"]).contains("count_down"), "{report}");
     assert!(
-        number(&hottest["weight"]).abs_diff(200_000_000) < 10_000_000,
+        number(&hottest["weight"]).abs_diff(400_000_000) <= 30_000_000,
         "{report}"
     );
     assert!(
