@@ -107,6 +107,9 @@ impl Architecture {
         if self != Self::host()? {
             let flags = "-Cdebug-assertions=off -Coverflow-checks=on -Cdebuginfo=0";
             self.link_statically(&mut cargo, flags)?;
+            // Build scripts watch RUSTC_BOOTSTRAP, so in one folder this build and the host's would
+            // redo each other's macros, and all that uses them.
+            cargo.env("CARGO_TARGET_DIR", workspace::target_dir().join("cross"));
             cargo.args(
                 HOT_CRATES.map(|name| format!("--config=profile.dev.package.{name}.opt-level=2")),
             );
