@@ -76,11 +76,11 @@ impl Contexts {
             coverage: Coverage::of_cpus(totals),
         };
         Self {
-            tasks: Figures::within(totals.tasks, totals),
-            idle: Figures::within(totals.idle, totals),
+            tasks: Figures::bucket(totals.tasks, totals),
+            idle: Figures::bucket(totals.idle, totals),
             hardirq: setup.hardirq_separated.then(|| of_counts(totals.hardirq)),
             softirq: setup.softirq_separated.then(|| of_counts(totals.softirq)),
-            unattributed: Figures::within(totals.unattributed, totals),
+            unattributed: Figures::bucket(totals.unattributed, totals),
             raw: of_counts(totals.raw),
             uncertain: of_counts(totals.uncertain),
         }
@@ -120,7 +120,7 @@ impl Summary {
                     .into(),
             );
         }
-        Self {
+        let mut summary = Self {
             setup: setup.clone(),
             query: query.clone(),
             totals: totals.clone(),
@@ -133,16 +133,18 @@ impl Summary {
             source: None,
             extra: Extra::new(),
             sections: Vec::new(),
+        };
+        if has_untracked_tasks(totals) {
+            summary.mark_incomplete();
         }
+        summary
     }
 
-    /// For rows summed from slices after some were lost: any of them may be short.
+    /// For when slices were lost, or belong to no row: any row may be short.
     pub fn mark_incomplete(&mut self) {
         let rows = self.rows.iter_mut().filter(|row| row.irq.is_none());
         for figures in rows.map(|row| &mut row.figures).chain([&mut self.selected]) {
-            if figures.coverage == Coverage::Whole {
-                figures.coverage = Coverage::Part;
-            }
+            figures.mark_incomplete();
         }
     }
 
@@ -165,5 +167,14 @@ impl Summary {
 fn sum_of_tasks(interval: &Interval) -> Figures {
     let mut sum = Usage::default();
     interval.tasks.iter().for_each(|entry| sum += &entry.usage);
-    Figures::within(sum, &interval.totals.machine())
+    let mut figures = Figures::within(sum, &interval.totals.machine());
+    if has_untracked_tasks(&interval.totals) {
+        figures.mark_incomplete();
+    }
+    figures
+}
+
+/// Nothing says whether a task without an entry is in the target, or has a row from another time.
+fn has_untracked_tasks(totals: &Totals) -> bool {
+    (totals.cpus.values()).any(|cpu| cpu.unattributed.slices != 0)
 }

@@ -33,7 +33,7 @@ impl Coverage {
 
     pub(super) fn of_cpus(totals: &CpuTotals) -> Self {
         match (totals.measured_ns, totals.unmeasured_ns) {
-            (0, _) => Self::Nothing,
+            (0, _) if totals.raw.is_zero() => Self::Nothing,
             (_, 0) => Self::Whole,
             _ => Self::Part,
         }
@@ -56,6 +56,23 @@ impl Figures {
             Coverage::of_slices(&usage)
         };
         Self { usage, coverage }
+    }
+
+    /// One of the terms that add up to `raw`. They are unknown all together or not at all.
+    pub(super) fn bucket(usage: Usage, cpus: &CpuTotals) -> Self {
+        let coverage = match Coverage::of_cpus(cpus) {
+            of_cpus if cpus.measured_ns == 0 => of_cpus,
+            _ if usage.unmeasured_slices != 0 => Coverage::Part,
+            _ => Coverage::Whole,
+        };
+        Self { usage, coverage }
+    }
+
+    /// Notes that some of its work may have been counted elsewhere.
+    pub(super) fn mark_incomplete(&mut self) {
+        if self.coverage == Coverage::Whole {
+            self.coverage = Coverage::Part;
+        }
     }
 
     pub fn is_measured(&self) -> bool {

@@ -208,6 +208,44 @@ fn repeated_runs_sum_and_keep_their_processes_apart() {
 }
 
 #[test]
+fn untracked_tasks_make_rows_and_runs_incomplete_and_are_warned_of() {
+    let mut short = interval(vec![entry(1, 1, "app", "/", 5)]);
+    short.totals.cpus.get_mut(&1).unwrap().unattributed = entry(2, 2, "", "/", 95).usage;
+    let summary = Summary::new(&setup(), &short, &Query::default(), None);
+    assert!(summary.selected.is_incomplete() && summary.rows[0].figures.is_incomplete());
+    assert!(summary.warnings.concat().contains("--max-tasks"));
+
+    let command = CommandInfo {
+        pid: 1,
+        exit_code: Some(0),
+    };
+    let whole = interval(vec![entry(1, 1, "app", "/", 100)]);
+    let runs = [(short, command), (whole, command)];
+    let spread = Summary::of_runs(&setup(), &runs, &Query::default()).spread(0);
+    assert_eq!(spread.map(|it| (it.runs, it.min)), Some((1, 100)));
+}
+
+#[test]
+fn the_terms_of_raw_are_unknown_together_or_not_at_all() {
+    let known = |interval: &Interval| {
+        let all = Summary::new(&setup(), interval, &Query::default(), None).contexts();
+        let terms = [all.tasks, all.idle, all.hardirq.unwrap(), all.unattributed];
+        (terms.map(|it| it.is_measured()), all.raw.is_measured())
+    };
+    assert_eq!(known(&paused_interval()), ([false; 4], false));
+
+    // The CPUs were idle only during a pause, and then all of the span was in doubt.
+    let mut busy = interval(vec![entry(1, 1, "db", "/", 5)]);
+    for measured_ns in [SECOND / 2, 0] {
+        for cpu in busy.totals.cpus.values_mut() {
+            (cpu.measured_ns, cpu.unmeasured_ns) = (measured_ns, SECOND - measured_ns);
+            (cpu.idle.unmeasured_slices, cpu.idle.counts) = (1, counts(0));
+        }
+        assert_eq!(known(&busy), ([true; 4], true));
+    }
+}
+
+#[test]
 fn a_spread_is_exact_for_huge_counts() {
     let spread = Spread::of([u64::MAX - 2, u64::MAX - 1, u64::MAX]).unwrap();
     assert_eq!(

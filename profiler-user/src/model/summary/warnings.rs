@@ -32,6 +32,14 @@ pub fn warnings_of(setup: &Setup, totals: &Totals) -> Vec<String> {
         "Tasks whose counts are in `unattributed` instead of a row",
         "The kernel's task table or exit ring was full. Raise --max-tasks.",
     );
+    // A task is counted as lost once, and may stay so for many intervals.
+    if lost.tasks == 0 {
+        warn(
+            totals.machine().unattributed.slices,
+            "Slices whose counts are in `unattributed` instead of a row",
+            "The kernel's task table still has no room for their tasks. Raise --max-tasks.",
+        );
+    }
     warn(
         lost.slices,
         "Slices lost",

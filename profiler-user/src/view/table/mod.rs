@@ -96,7 +96,7 @@ fn write_means(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
     let of = match runs.len() {
         1 => "1 run".into(),
         all if all == whole => format!("{all} runs"),
-        all => format!("the {whole} of {all} runs that had no gap"),
+        all => format!("the {whole} of {all} runs that are complete"),
     };
     writeln!(out, "{who}, mean per run ± standard deviation, over {of}:")?;
     let (left, right) = (("", Align::Left), ("", Align::Right));
