@@ -38,7 +38,9 @@ impl Printer {
     ) -> Result<Self> {
         let sink = match path {
             None if to_stderr => Sink::Stderr,
-            Some(path) if path != Path::new("-") => {
+            // Opened anew, a redirected stream would be emptied of what CMD has written to it.
+            Some(path) if path == Path::new("/dev/stderr") => Sink::Stderr,
+            Some(path) if path != Path::new("-") && path != Path::new("/dev/stdout") => {
                 let is_new = fs::symlink_metadata(path).is_err();
                 let mut options = OpenOptions::new();
                 let file = options.write(true).create(true).truncate(false).open(path);
