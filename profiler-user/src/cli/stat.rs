@@ -8,10 +8,13 @@ use anyhow::{Result, bail};
 use super::collect::{CountArgs, RunArgs, TargetArgs};
 use super::output::{OutputArgs, Printer, parse_interval};
 use super::run::{Outcome, Run, Wake};
-use crate::collector::Collector;
+use crate::collector::{Collector, Grain};
 use crate::host::Host;
-use crate::model::summary::{Query, Summary};
+use crate::model::summary::{Key, Query, Summary};
 use crate::model::{Interval, WrongCall};
+
+/// An interval this long, in a run that is shorter, was probably meant in milliseconds.
+const SUSPICIOUS_INTERVAL: Duration = Duration::from_secs(100);
 
 /// Count a command, some tasks or the whole machine, and print a summary
 #[derive(clap::Args)]
@@ -55,9 +58,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
         collector: Collector::open(&host, options)?,
         query,
     };
+    stat.collector.set_grain(grain(&stat.query));
     match args.repeat {
         Some(times) => stat.repeat(&args.run, times),
         None => stat.once(&args.run, args.interval),
+    }
+}
+
+fn grain(query: &Query) -> Grain {
+    if query.has(Key::Thread) {
+        Grain::Threads
+    } else if query.has(Key::Process) || query.has(Key::Comm) {
+        Grain::Processes
+    } else {
+        Grain::Nothing
     }
 }
 
@@ -86,12 +100,21 @@ struct Stat {
 
 impl Stat {
     fn once(&mut self, args: &RunArgs, every: Option<Duration>) -> Result<ExitCode> {
+        let began = Instant::now();
         let (last, outcome) = self.count(args, every)?;
         let setup = self.collector.setup();
         let mut summary = Summary::new(setup, &last, &self.query, outcome.command);
-        if every.is_none() && last.tasks.is_empty() && !setup.target.is_every_task() {
+        let is_empty = last.tasks.is_empty() && !summary.selected.is_incomplete();
+        if every.is_none() && is_empty && !setup.target.is_every_task() {
             let warning = "no task of the target ran on a watched CPU while counting";
             summary.warnings.push(warning.into());
+        }
+        if let Some(every) = every.filter(|&it| it >= SUSPICIOUS_INTERVAL && it > began.elapsed()) {
+            summary.warnings.push(format!(
+                "the run ended within its first interval of {0} s. Unlike in perf, a bare number \
+                 is seconds: for milliseconds, type `-I {0}ms`",
+                every.as_secs()
+            ));
         }
         self.print_last(&summary, outcome.exit)
     }

@@ -182,6 +182,11 @@ impl Directory {
         has_ended
     }
 
+    /// How many ended threads wait for a sweep.
+    pub fn backlog(&self) -> usize {
+        self.ended.len()
+    }
+
     /// Forgets what ended a while ago. Every live thread of the target must have been described
     /// since the last sweep, or its process could be forgotten and get a second id.
     pub fn sweep(&mut self, now: Instant) {

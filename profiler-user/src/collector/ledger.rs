@@ -10,13 +10,24 @@ use rustc_hash::FxHashMap;
 
 use super::convert;
 use super::directory::Directory;
-use crate::model::{TaskUsage, Text, ThreadId, Usage};
+use crate::model::{TaskUsage, Text, Usage};
+
+/// What rows tell apart, beside cgroups and CPUs. Each row takes memory until it is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grain {
+    Threads,
+    /// A row sums a process, under the description of one of its threads.
+    Processes,
+    /// A row sums all tasks, under the description of one.
+    Nothing,
+}
 
 pub struct Ledger {
     pub directory: Directory,
+    pub grain: Grain,
     split_by_cpu: bool,
     /// `None` if nobody wants rows.
-    rows: Option<FxHashMap<(ThreadId, Text, Option<u32>), TaskUsage>>,
+    rows: Option<FxHashMap<(u64, Text, Option<u32>), TaskUsage>>,
     /// What earlier scans found, by the entry's `first_tid` with its generation, and `born_ns`.
     seen: FxHashMap<(u64, u64), Usage>,
 }
@@ -25,6 +36,7 @@ impl Ledger {
     pub fn new(directory: Directory, split_by_cpu: bool) -> Self {
         Self {
             directory,
+            grain: Grain::Threads,
             split_by_cpu,
             rows: Some(FxHashMap::default()),
             seen: FxHashMap::default(),
@@ -81,7 +93,12 @@ impl Ledger {
             process_exited,
             usage,
         };
-        match rows.entry((row.task.thread_id, row.task.cgroup.clone(), row.cpu)) {
+        let serial = match self.grain {
+            Grain::Threads => row.task.thread_id.0,
+            Grain::Processes => row.task.process_id.0,
+            Grain::Nothing => 0,
+        };
+        match rows.entry((serial, row.task.cgroup.clone(), row.cpu)) {
             Slot::Occupied(mut sum) => sum.get_mut().absorb(row),
             Slot::Vacant(slot) => _ = slot.insert(row),
         }
@@ -110,7 +127,7 @@ mod tests {
 
     use zerocopy::FromZeros;
 
-    use super::{Directory, Entry, Ledger, state};
+    use super::{Directory, Entry, Grain, Ledger, state};
 
     const EXITED: u64 = state::THREAD_EXITED | state::PROCESS_EXITED;
 
@@ -171,6 +188,23 @@ mod tests {
         assert_eq!((old.comm.raw(), old.process_comm.raw()), ("o", "n"));
         assert_eq!(old.thread_id, new.thread_id);
         assert!(old.key < new.key);
+    }
+
+    #[test]
+    fn rows_are_no_finer_than_their_grain() {
+        let rows_of = |grain| {
+            let mut ledger = Ledger::new(Directory::default(), false);
+            ledger.grain = grain;
+            for (pid, born_ns) in [(7, 1), (7, 2), (7, 3), (8, 4)] {
+                let thread = entry(pid, [born_ns, born_ns], b'a', 5, state::THREAD_EXITED);
+                thread.identity.process_start_ns.set(0);
+                ledger.retired(&thread);
+            }
+            counts(&mut ledger)
+        };
+        assert_eq!(rows_of(Grain::Threads), [5; 4]);
+        assert_eq!(rows_of(Grain::Processes), [15, 5]);
+        assert_eq!(rows_of(Grain::Nothing), [20]);
     }
 
     #[test]

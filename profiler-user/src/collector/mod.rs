@@ -30,6 +30,7 @@ use profiler_common::config::{Control, TargetKey, request};
 
 use self::account::Span;
 use self::cpus::Cpus;
+pub use self::ledger::Grain;
 use self::sys::Map;
 use self::tasks::Tasks;
 use crate::events::EventSet;
@@ -41,6 +42,8 @@ use crate::model::{Interrupts, Interval, Setup, SliceSink, Target, Totals};
 const FLUSH_PERIOD: Duration = Duration::from_millis(450);
 /// Asking the kernel for its skipped runs takes a file per program.
 const SKIPS_PERIOD: Duration = Duration::from_secs(5);
+/// How many ended threads are worth a scan, after which they can be forgotten.
+const BACKLOG: usize = 4096;
 /// How long an exited command gets to make its last switch.
 const LAST_SWITCH: Duration = Duration::from_millis(50);
 
@@ -183,6 +186,12 @@ impl Collector {
         self.tasks.ledger.keep_no_rows();
     }
 
+    /// For a caller that takes no slices and may let one interval run for hours: tasks that come
+    /// and go then take memory only for the rows that it will show.
+    pub fn set_grain(&mut self, grain: Grain) {
+        self.tasks.ledger.grain = grain;
+    }
+
     /// Waits for the last switch of a command that has been reaped, so that all of its exit is
     /// counted. Returns false if its exec was never seen, and so none of it was.
     pub fn see_command_out(&mut self) -> Result<bool> {
@@ -241,6 +250,11 @@ impl Collector {
         self.tasks.drain_news();
         if Instant::now() >= self.due {
             self.read(true)?;
+            let ledger = &self.tasks.ledger;
+            if ledger.grain != Grain::Threads && ledger.directory.backlog() >= BACKLOG {
+                self.tasks.scan()?;
+                self.tasks.ledger.directory.sweep(Instant::now());
+            }
         }
         Ok(())
     }
