@@ -5,7 +5,7 @@ use proptest::prelude::{prop, proptest};
 use super::columns::{self, Column};
 use super::fixture::{SECOND, counts, entry, event, interval, paused_interval, setup};
 use super::{CommandInfo, Coverage, Key, Query, Row, Sort, Spread, Summary, cgroup_ancestor};
-use crate::model::{Interval, ProcessId, Role, Scope, TaskKey, TaskUsage, Usage};
+use crate::model::{Interval, ProcessId, Role, Scope, TaskKey, TaskUsage, Totals, Usage};
 
 fn by(keys: &[Key], tasks: Vec<TaskUsage>) -> Summary {
     Summary::new(&setup(), &interval(tasks), &Query::by(keys), None)
@@ -243,6 +243,17 @@ fn the_terms_of_raw_are_unknown_together_or_not_at_all() {
         }
         assert_eq!(known(&busy), ([true; 4], true));
     }
+}
+
+#[test]
+fn a_pmu_that_runs_and_counts_nothing_is_warned_of() {
+    let mut dead = interval(Vec::new());
+    (dead.totals.cpus.values_mut()).for_each(|cpu| cpu.raw = counts(0));
+    let mut setup = setup();
+    setup.events[2].scope = Scope::User;
+    let text = |totals: &Totals| super::warnings_of(&setup, totals).concat();
+    assert!(text(&dead.totals).contains("counted for llc-accesses, cycles, so"));
+    assert!(!text(&paused_interval().totals).contains("zeros"));
 }
 
 #[test]

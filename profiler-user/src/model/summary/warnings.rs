@@ -1,7 +1,10 @@
 //! What a span's totals say went wrong. Derived here, so that a collector, the daemon and a trace
 //! warn in the same words.
 
-use crate::model::{CpuTotals, Setup, Totals};
+use crate::model::{CpuTotals, Role, Scope, Setup, Totals};
+
+/// For less than this, a quiet CPU may leave an outer cache alone.
+const LONGEST_WITHOUT_ACCESS_NS: u64 = 100_000_000;
 
 /// The run's standing warnings, then those of this span.
 pub fn warnings_of(setup: &Setup, totals: &Totals) -> Vec<String> {
@@ -20,6 +23,8 @@ pub fn warnings_of(setup: &Setup, totals: &Totals) -> Vec<String> {
              free."
         )
     }));
+
+    warnings.extend(standstill(setup, &totals.machine()));
 
     let (lost, anomalies) = (&totals.lost, &totals.anomalies);
     let mut warn = |number: u64, what: &str, advice: &str| {
@@ -83,6 +88,28 @@ pub fn warnings_of(setup: &Setup, totals: &Totals) -> Vec<String> {
         "Its counts come with the next reading. --interrupts hardirq avoids this.",
     );
     warnings
+}
+
+/// Names the events that stayed at 0, although taking a reading is enough to move them.
+fn standstill(setup: &Setup, machine: &CpuTotals) -> Option<String> {
+    let stuck = setup.events.iter().enumerate().filter(|(place, event)| {
+        let must_move = match &event.role {
+            Role::Cycles | Role::Instructions => machine.measured_ns != 0,
+            Role::Accesses(unit) => {
+                machine.measured_ns > LONGEST_WITHOUT_ACCESS_NS && !unit.ends_with("prefetch")
+            }
+            _ => false,
+        };
+        must_move && event.scope == Scope::All && machine.raw[*place] == 0
+    });
+    let names: Vec<_> = stuck.map(|(_, event)| event.name.as_str()).collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "Nothing at all was counted for {}, so do not trust the zeros: some virtual PMUs run \
+             and count nothing. `cacheslice doctor` tests each event with known work.",
+            names.join(", ")
+        )
+    })
 }
 
 fn uncertain_share(setup: &Setup, machine: &CpuTotals) -> String {
