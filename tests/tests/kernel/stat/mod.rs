@@ -12,6 +12,7 @@ mod identity;
 mod interrupts;
 mod output;
 mod pmu;
+mod surroundings;
 mod targets;
 
 use std::process::{self, Command};
@@ -29,6 +30,7 @@ pub fn tests() -> Vec<Test> {
         groupings::tests(),
         command::tests(),
         output::tests(),
+        surroundings::tests(),
         pmu::tests(),
         hotplug::tests(),
     ];
