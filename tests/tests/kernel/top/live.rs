@@ -1,6 +1,7 @@
 //! The real program on a real terminal.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 
 use anyhow::Result;
 use cacheslice_tests::machine::Cgroup;
@@ -35,7 +36,8 @@ fn drill() -> Result<()> {
     let words = format!(
         "steps cgroup={dir} name=load%1b[2J threads=1 name=worker marks=1234 end ready wait"
     );
-    let mut load = workload(&words).start()?;
+    // Its real path would move the place at which the command line wraps.
+    let mut load = workload(&words).arg0("kernel").start()?;
     load.ready()?;
     tmux.expect("source: own collector")?;
 
