@@ -2,23 +2,26 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use rustix::fs::{AtFlags, CWD, linkat};
 use tempfile::TempPath;
 
 use super::chunk::{Chunk, Kind};
 use super::encoder::ChunkSink;
 use crate::model::WrongCall;
 
-/// Written under a temporary name until [`Self::commit`], so that a call that fails early
-/// displaces nothing. Unbuffered: a chunk that was handed over survives kill -9.
+const DRAFT_PREFIX: &str = ".cacheslice-";
+
+/// It gets its name only at [`Self::commit`], so that a call that fails early displaces nothing.
+/// Unbuffered: a chunk that was handed over survives kill -9.
 pub struct TraceFile {
     file: File,
     path: PathBuf,
-    temporary: Option<TempPath>,
+    draft: Option<Draft>,
     bytes: u64,
     slices: u64,
     /// The first failure as a [`ChunkSink`]. Nothing is written after it.
@@ -28,8 +31,8 @@ pub struct TraceFile {
 impl TraceFile {
     /// Makes a file of mode 0600 beside `path`. `-`, a pipe or a device is written in place.
     pub fn create(path: &Path) -> Result<Self> {
-        let cannot = || format!("cannot write {path:?}; choose another place with -o");
-        let (file, temporary) = if path == Path::new("-") {
+        let cannot = || cannot_write(path);
+        let (file, draft) = if path == Path::new("-") {
             (io::stdout().as_fd().try_clone_to_owned()?.into(), None)
         } else if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
             bail!(WrongCall(format!(
@@ -43,17 +46,7 @@ impl TraceFile {
                 .custom_flags(libc::O_NOCTTY);
             (options.open(path).with_context(cannot)?, None)
         } else {
-            let folder = path.parent().unwrap_or(Path::new("."));
-            let made = tempfile::Builder::new()
-                .prefix(".cacheslice-")
-                .tempfile_in(folder);
-            // Without the temporary name, which would only puzzle.
-            let made = made.map_err(|error| match error.kind() {
-                io::ErrorKind::NotFound => io::Error::other("its folder does not exist"),
-                kind => kind.into(),
-            });
-            let (file, temporary) = made.with_context(cannot)?.into_parts();
-            (file, Some(temporary))
+            Draft::create(folder_of(path)).with_context(cannot)?
         };
         if file.is_terminal() {
             bail!(WrongCall(
@@ -63,7 +56,7 @@ impl TraceFile {
         Ok(Self {
             file,
             path: path.into(),
-            temporary,
+            draft,
             bytes: 0,
             slices: 0,
             failure: None,
@@ -72,29 +65,49 @@ impl TraceFile {
 
     /// Gives the file its name. One that had that name becomes FILE.old.
     pub fn commit(&mut self) -> Result<()> {
+        let Some(temporary) = self.take_draft()? else {
+            return Ok(());
+        };
         let path = &self.path;
         let mut old = path.clone().into_os_string();
         old.push(".old");
-        if self.temporary.is_some()
-            && let Err(error) = fs::rename(path, &old)
+        if let Err(error) = fs::rename(path, &old)
             && error.kind() != io::ErrorKind::NotFound
         {
             return Err(error).with_context(|| {
                 format!("cannot rename {path:?} to {old:?}; choose another name with -o")
             });
         }
-        self.replace()
+        self.persist(temporary)
     }
 
     /// Gives the file its name, in place of one that had it.
     pub fn replace(&mut self) -> Result<()> {
-        let path = &self.path;
-        let named = self
-            .temporary
-            .take()
-            .map_or(Ok(()), |file| file.persist(path));
-        let named = named.map_err(|failure| failure.error);
-        named.with_context(|| format!("cannot write {path:?}; choose another place with -o"))
+        self.take_draft()?
+            .map_or(Ok(()), |temporary| self.persist(temporary))
+    }
+
+    /// Only a file with a name can take another's place in one step.
+    fn take_draft(&mut self) -> Result<Option<TempPath>> {
+        let link = |name: &Path| {
+            let own = descriptor_path(&self.file);
+            linkat(CWD, own, CWD, name, AtFlags::SYMLINK_FOLLOW).map_err(io::Error::from)
+        };
+        let temporary = match self.draft.take() {
+            None => return Ok(None),
+            Some(Draft::Named(temporary)) => temporary,
+            Some(Draft::Nameless) => tempfile::Builder::new()
+                .prefix(DRAFT_PREFIX)
+                .make_in(folder_of(&self.path), link)
+                .with_context(|| cannot_write(&self.path))?
+                .into_temp_path(),
+        };
+        Ok(Some(temporary))
+    }
+
+    fn persist(&self, temporary: TempPath) -> Result<()> {
+        let named = temporary.persist(&self.path).map_err(|it| it.error);
+        named.with_context(|| cannot_write(&self.path))
     }
 
     pub fn bytes(&self) -> u64 {
@@ -113,6 +126,52 @@ impl TraceFile {
             None => Ok(()),
         }
     }
+}
+
+/// How a file waits for its name.
+enum Draft {
+    /// A signal then leaves nothing behind, where an export could leave gigabytes.
+    Nameless,
+    /// For file systems that have no nameless files.
+    Named(TempPath),
+}
+
+impl Draft {
+    fn create(folder: &Path) -> io::Result<(File, Option<Self>)> {
+        let mut options = OpenOptions::new();
+        options
+            .write(true)
+            .mode(0o600)
+            .custom_flags(libc::O_TMPFILE);
+        if let Ok(file) = options.open(folder)
+            && descriptor_path(&file).exists()
+        {
+            return Ok((file, Some(Self::Nameless)));
+        }
+        let made = tempfile::Builder::new()
+            .prefix(DRAFT_PREFIX)
+            .tempfile_in(folder);
+        // Without the temporary name, which would only puzzle.
+        let made = made.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => io::Error::other("its folder does not exist"),
+            kind => kind.into(),
+        });
+        let (file, temporary) = made?.into_parts();
+        Ok((file, Some(Self::Named(temporary))))
+    }
+}
+
+fn descriptor_path(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+fn folder_of(path: &Path) -> &Path {
+    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
+    folder.unwrap_or(Path::new("."))
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {path:?}; choose another place with -o")
 }
 
 /// `/dev/stdout` may lead to a regular file, and must not be renamed all the same.

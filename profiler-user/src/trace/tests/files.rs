@@ -96,6 +96,23 @@ fn version_1_reads_as_it_always_did() {
     assert_eq!(trace.split(trace.whole(), MS).count(), 2);
 }
 
+#[test]
+fn a_file_is_nowhere_until_it_is_committed() {
+    // Any tmpfs has nameless files.
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    let path = folder.path().join("out");
+    let files = || std::fs::read_dir(&folder).unwrap().count();
+    for (before, text) in ["first", "second"].into_iter().enumerate() {
+        let mut file = TraceFile::create(&path).unwrap();
+        file.write_all(text.as_bytes()).unwrap();
+        assert_eq!(files(), before);
+        file.commit().unwrap();
+        file.commit().unwrap();
+        assert_eq!(files(), before + 1);
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), text);
+    }
+}
+
 /// 200 threads on four CPUs. `CACHESLICE_SYNTHETIC_TRACE` keeps the file, and
 /// `CACHESLICE_SYNTHETIC_SLICES` sets its size.
 #[test]
