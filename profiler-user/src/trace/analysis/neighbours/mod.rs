@@ -207,7 +207,8 @@ impl Neighbours {
             let fresh = Corunners::new(setup, &mut summary.warnings)?;
             walk.profiles(&fresh, summary.rows.len())?
         } else {
-            walk.profiles(&Predecessors::default(), summary.rows.len())?
+            let fresh = Predecessors::new(setup, &mut summary.warnings);
+            walk.profiles(&fresh, summary.rows.len())?
         };
 
         let mut ranked: Vec<_> = summary.rows.drain(..).zip(profiles).collect();

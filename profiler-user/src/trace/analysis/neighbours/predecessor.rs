@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::walk::{Case, Presence, Step, Subject, Tracker};
-use crate::model::{End, Loss, Owner, ThreadId};
+use crate::model::{End, Loss, Owner, Setup, ThreadId};
 
 /// How many of a CPU's latest runners are looked at.
 const REMEMBERED: usize = 64;
@@ -39,6 +39,22 @@ pub(super) struct Predecessors {
     threads: FxHashMap<ThreadId, (u32, u64)>,
     /// A thread may have run on any CPU that lost slices.
     lost_until_ns: u64,
+}
+
+impl Predecessors {
+    pub fn new(setup: &Setup, warnings: &mut Vec<String>) -> Self {
+        if let Some(watched) = &setup.target.cpus
+            && setup.host.cpus.iter().any(|it| !watched.contains(&it.cpu))
+        {
+            warnings.push(
+                "some CPUs were not recorded, so a thread that comes back from one is not seen \
+                 to migrate: it passes for warm, or its misses are blamed on a predecessor. \
+                 Record without -C, unless the threads are pinned."
+                    .into(),
+            );
+        }
+        Self::default()
+    }
 }
 
 impl Tracker for Predecessors {

@@ -192,6 +192,31 @@ fn the_corunner_is_found_among_those_that_share_a_cache() {
 }
 
 #[test]
+fn cpus_that_were_not_recorded_are_warned_of() {
+    for relation in [Key::Predecessor, Key::Corunner] {
+        for (cpus, warnings) in [(vec![0, 1], 1), (vec![0, 1, 2, 3], 0)] {
+            let mut setup = setup();
+            setup.target.cpus = Some(cpus);
+            let mut recording = Recording::new(setup);
+            recording.run(0, &task(1, "victim"), MS, &[1, 1000]);
+            let trace = recording.trace();
+            let excerpt = Excerpt {
+                trace: &trace,
+                window: trace.whole(),
+                filter: &Target::default(),
+            };
+            let (mut summary, entries) = summarise(&excerpt, &Query::default()).unwrap();
+            Neighbours::of(&excerpt, &mut summary, &entries, relation, None).unwrap();
+            let told = summary
+                .warnings
+                .iter()
+                .filter(|it| it.contains("without -C"));
+            assert_eq!(told.count(), warnings);
+        }
+    }
+}
+
+#[test]
 fn a_trace_that_cannot_tell_is_refused() {
     let refusal = |target, relation| {
         let trace = Recording::new(crate::model::Setup { target, ..setup() }).trace();
