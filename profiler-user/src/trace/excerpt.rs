@@ -69,6 +69,16 @@ impl<'a> Excerpt<'a> {
             }
     }
 
+    pub fn has_any_slice(&self) -> Result<bool> {
+        let mut records = self.trace.in_time_order(&self.window);
+        while let Some(record) = records.next_record()? {
+            if matches!(record, Record::Slice(slice, owner) if self.has_slice(slice, owner)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Feeds a sink, each CPU in time order.
     pub fn replay(&self, sink: &mut impl SliceSink) -> Result<()> {
         self.trace.replay(&self.window, &mut Filtered(self, sink))

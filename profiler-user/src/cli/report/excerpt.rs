@@ -89,12 +89,15 @@ impl ExcerptArgs {
             }
         }
         let (window, note) = self.window(&trace)?;
-        Ok(Opened {
+        let mut opened = Opened {
             trace,
             window,
             filter,
             notes: note.into_iter().collect(),
-        })
+        };
+        let unmatched = explain_no_match(&opened.excerpt())?;
+        opened.notes.extend(unmatched);
+        Ok(opened)
     }
 
     fn filter(&self) -> Result<Target, WrongCall> {
@@ -149,6 +152,21 @@ impl ExcerptArgs {
         );
         Ok((window, Some(note)))
     }
+}
+
+/// Otherwise a misspelled name, or a task that was not recorded, reads as one that counted 0.
+fn explain_no_match(excerpt: &Excerpt<'_>) -> Result<Option<String>> {
+    if excerpt.filter.is_every_task() || excerpt.has_any_slice()? {
+        return Ok(None);
+    }
+    let advice = if excerpt.setup().target.is_every_task() {
+        "Leave them out to see who ran"
+    } else {
+        "The trace holds only its own target, and other tasks were not measured. Record with -a"
+    };
+    Ok(Some(format!(
+        "No slice matches -p, -t, --comm or -G. {advice}."
+    )))
 }
 
 /// As a trace spells it: from the root of the hierarchy, wherever that was mounted.

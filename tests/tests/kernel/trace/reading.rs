@@ -22,6 +22,7 @@ pub fn tests() -> Vec<Test> {
             "every_view_prints_in_every_format",
             every_view_prints_in_every_format,
         ),
+        Test::new("an_empty_selection_is_told", an_empty_selection_is_told),
         Test::bpf("diff_gates_on_a_rise", diff_gates_on_a_rise),
     ]
 }
@@ -153,6 +154,18 @@ fn every_view_prints_in_every_format() -> Result<()> {
                 _ => assert!(output.stdout.contains("warning: "), "{output}"),
             }
         }
+    }
+    Ok(())
+}
+
+fn an_empty_selection_is_told() -> Result<()> {
+    let desk = Desk::with_fixture()?;
+    for (name, is_told) in [("wbe", true), ("batch", false)] {
+        let summary = desk.report(&format!("--comm {name}"))?;
+        assert_eq!(summary.warns_of("no slice matches"), is_told, "{summary}");
+        let words = format!("export {TRACE} --format csv --comm {name}");
+        let told = desk.cacheslice(&words).succeed()?.stderr;
+        assert_eq!(told.contains("No slice matches"), is_told, "{told}");
     }
     Ok(())
 }
