@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cacheslice_tests::{MARK, Need, Run, Test, count, machine, sys, workload};
+use cacheslice_tests::{MARK, Need, Run, Test, count, eventually, machine, sys, workload};
 
 use super::{Desk, TRACE, number};
 
@@ -84,15 +84,25 @@ fn kill_9_costs_under_a_second() -> Result<()> {
     let recorder = desk.start_recording(&format!("-e {MARK}"))?;
     let began = Instant::now();
     workload("steps name=early marks=400").succeed()?;
-    std::thread::sleep(Duration::from_millis(1500));
-    let lasted = began.elapsed();
+    // What cannot be read yet is what a kill would cost. A busy machine may stretch any one look.
+    let mut costs = Vec::new();
+    let on_disk = eventually("two seconds and the marks on disk", || {
+        let lasted = began.elapsed();
+        let summary = desk.report("--comm early").ok();
+        let on_disk = summary.as_ref().map_or(0, |it| it.number("duration_ns"));
+        let on_disk = Duration::from_nanos(on_disk);
+        costs.push(lasted.saturating_sub(on_disk));
+        (summary?["selected"][MARK] == 400 && on_disk.as_secs() >= 2).then_some(on_disk)
+    })?;
+    costs.sort_unstable();
+    assert!(costs[costs.len() / 2] < Duration::from_secs(1), "{costs:?}");
     recorder.signal(libc::SIGKILL)?;
     recorder.finish()?;
 
     let summary = desk.report("")?;
     summary.assert_complete();
     assert!(summary.warns_of("truncated"), "{summary}");
-    assert!(Duration::from_nanos(summary.number("duration_ns")) + Duration::from_secs(1) > lasted);
+    assert!(Duration::from_nanos(summary.number("duration_ns")) >= on_disk);
     assert_eq!(count(summary.row("comm", "early"), "counts", MARK), 400);
     assert_eq!(
         summary.sum_of_rows(MARK),

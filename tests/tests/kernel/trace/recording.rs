@@ -135,7 +135,7 @@ fn a_command_is_recorded_alone() -> Result<()> {
     let desk = Desk::new()?;
     let _noise = workload("steps for=5000 marks=5 sleep=1").start()?;
     desk.record(&format!("-e {MARK}"))
-        .workload("steps marks=100 children=2 marks=10 end sleep=20 exit=7")
+        .workload("steps marks=100 children=2 marks=10 end sleep=200 exit=7")
         .run()?
         .expect_status(7)?;
     let summary = desk.report("")?;
@@ -147,13 +147,11 @@ fn a_command_is_recorded_alone() -> Result<()> {
     let main = summary.row("pid", summary.number("command/pid"));
     assert_eq!(count(main, "counts", MARK), 100);
     let slices = desk.lines("slice", "")?;
-    assert_eq!(
-        slices
-            .iter()
-            .filter(|slice| slice["end"] == "exited")
-            .count(),
-        3
-    );
+    // The command's own last switch may come after its exit has ended the recording.
+    let exits = slices
+        .iter()
+        .filter(|slice| slice["end"] == "exited" && slice["pid"] != main["pid"]);
+    assert_eq!(exits.count(), 2);
     assert!(slices.iter().any(|slice| slice["end"] == "blocked"));
     Ok(())
 }
