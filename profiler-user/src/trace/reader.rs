@@ -32,7 +32,7 @@ pub struct Trace {
     /// At least two.
     pub(super) marks: Vec<Mark>,
     kinds: BTreeSet<Kind>,
-    finished: bool,
+    whole: bool,
     warnings: Vec<String>,
 }
 
@@ -110,7 +110,7 @@ impl Trace {
             ending: survey.ending,
             marks: survey.marks,
             kinds: survey.kinds,
-            finished: survey.finished,
+            whole: survey.finished && survey.lacks == [false; 2],
             warnings,
         })
     }
@@ -128,9 +128,9 @@ impl Trace {
         &self.warnings
     }
 
-    /// Whether its recorder closed it, and the copy is whole.
-    pub fn is_finished(&self) -> bool {
-        self.finished
+    /// Whether it spans all of the recording: it is closed, and has lost neither of its ends.
+    pub fn is_whole(&self) -> bool {
+        self.whole
     }
 
     pub fn has(&self, kind: Kind) -> bool {
@@ -211,6 +211,8 @@ struct Survey {
     /// Where the trace ends, if something else follows it or it was closed.
     closed_at: Option<u64>,
     finished: bool,
+    /// Whether damage may have taken the first checkpoint, and the last.
+    lacks: [bool; 2],
     damage: Damage,
 }
 
@@ -236,6 +238,7 @@ impl Survey {
                     damage.first_offset = start;
                 }
                 damage.places += 1;
+                survey.lacks[1] |= found.may_be(Kind::CHECKPOINT);
                 damage.bytes += end - start;
                 damage.slices += found.head().map_or(0, |head| u64::from(head.records));
                 continue;
@@ -258,6 +261,10 @@ impl Survey {
                         "time runs backwards at byte {start}: parts of it are repeated or out \
                          of order; copy it again"
                     );
+                    // The checkpoint of no length is the first that a recorder writes.
+                    let follows_loss = std::mem::take(&mut survey.lacks[1]);
+                    survey.lacks[0] |=
+                        follows_loss && survey.marks.is_empty() && head.start_ns != time_ns;
                     survey.marks.push(Mark {
                         offset: start,
                         time_ns,
@@ -293,6 +300,18 @@ impl Survey {
                 "the trace is damaged in {places} place(s), first at byte {first_offset}: \
                  skipped {bytes} bytes{held}, and read the rest"
             ));
+        }
+        let [lacks_start, lacks_end] = self.lacks;
+        for (lacks, which, side) in [
+            (lacks_start, "first", "before"),
+            (lacks_end && self.finished, "last", "after"),
+        ] {
+            warnings.extend(lacks.then(|| {
+                format!(
+                    "the damage may have taken the trace's {which} totals. Whatever was recorded \
+                     {side} the {which} intact ones is left out, of the totals too"
+                )
+            }));
         }
         if !self.finished
             && let (Some(first), Some(last)) = (self.marks.first(), self.marks.last())

@@ -35,6 +35,10 @@ impl Found {
         }
     }
 
+    pub fn may_be(&self, kind: Kind) -> bool {
+        self.frame.is_none_or(|frame| frame.head().kind == kind)
+    }
+
     /// Damage that may have taken slices with it, and does not say how many.
     pub fn is_unrecognisable(&self) -> bool {
         self.frame.is_none()

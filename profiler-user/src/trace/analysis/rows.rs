@@ -35,7 +35,9 @@ pub fn summarise(excerpt: &Excerpt<'_>, query: &Query) -> Result<(Summary, Vec<T
         });
     let mut summary = Summary::new(&setup, &interval, query, command);
     let from_totals = query.by == [Key::Cpu] && !by_cpu;
-    if accounts.incomplete && !from_totals {
+    // Figures that pass for all of a command's run are short if the trace is.
+    let is_short = setup.target.command && !trace.is_whole() && excerpt.window == trace.whole();
+    if is_short || (accounts.incomplete && !from_totals) {
         summary.mark_incomplete();
     }
     summary.setup.warnings.extend_from_slice(trace.warnings());

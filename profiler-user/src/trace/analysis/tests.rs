@@ -151,6 +151,20 @@ fn a_chunk_that_vanished_without_a_mark_is_missed() {
 }
 
 #[test]
+fn a_command_whose_trace_is_torn_is_incomplete() {
+    let mut setup = setup();
+    setup.target.command = true;
+    let mut recording = Recording::new(setup);
+    recording.run(0, &task(1, "app"), 10, &[100]);
+    let bytes = recording.bytes();
+    for cut in [0, 1] {
+        let trace = open(&bytes[..bytes.len() - cut]).unwrap();
+        let summary = summary_of(&trace, &Target::default(), &[Key::Process]);
+        assert_eq!(summary.selected.is_incomplete(), cut > 0);
+    }
+}
+
+#[test]
 fn a_renamed_process_is_one_row_with_one_histogram() {
     let mut recording = Recording::new(setup());
     let shell = task(1, "sh");

@@ -154,7 +154,7 @@ impl Side {
         json::write(&mut text, &summary)?;
         let mut side = Self::of_json(str::from_utf8(&text)?)?;
         side.has_command = trace.setup().target.command;
-        side.incomplete |= !trace.is_finished();
+        side.incomplete |= !trace.is_whole();
         Ok(side)
     }
 

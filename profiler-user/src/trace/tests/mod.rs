@@ -190,6 +190,27 @@ fn a_damaged_header_is_replaced_by_its_copy() {
     assert_eq!(*trace.setup(), setup());
     assert_eq!(read(&trace, &trace.whole()).unwrap().slices.len(), 40);
     assert!(trace.warnings()[0].contains("first at byte 12"));
+    assert!(trace.is_whole());
+}
+
+#[test]
+fn a_lost_first_or_last_checkpoint_is_told_to_shorten_the_trace() {
+    let mut recording = rounds(3);
+    let chunks = recording.chunks();
+    let sound = recording.wrap(&chunks);
+    for (chunk, missing) in [(0, Some("before")), (3, None), (9, Some("after"))] {
+        assert_eq!(chunks[chunk].head.kind, Kind::CHECKPOINT);
+        // In its frame, then in its payload.
+        for place in [5, 60] {
+            let mut bytes = sound.clone();
+            bytes[offset_of(&sound, &chunks[chunk]) + place] ^= 1;
+            let trace = open(&bytes).unwrap();
+            assert_eq!(trace.is_whole(), missing.is_none());
+            let told = trace.warnings().get(1);
+            assert_eq!(told.is_some(), missing.is_some(), "{told:?}");
+            assert!(told.zip(missing).is_none_or(|(it, word)| it.contains(word)));
+        }
+    }
 }
 
 #[test]
