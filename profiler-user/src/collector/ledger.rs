@@ -22,12 +22,15 @@ pub enum Grain {
     Nothing,
 }
 
+/// The id that the [`Grain`] tells apart, a cgroup, and a CPU if those are kept apart.
+type RowKey = (u64, Text, Option<u32>);
+
 pub struct Ledger {
     pub directory: Directory,
     pub grain: Grain,
     split_by_cpu: bool,
     /// `None` if nobody wants rows.
-    rows: Option<FxHashMap<(u64, Text, Option<u32>), TaskUsage>>,
+    rows: Option<FxHashMap<RowKey, TaskUsage>>,
     /// What earlier scans found, by the entry's `first_tid` with its generation, and `born_ns`.
     seen: FxHashMap<(u64, u64), Usage>,
 }
