@@ -79,8 +79,9 @@ impl Modifiers {
 pub fn parse(list: &str) -> Result<Vec<Spec>, WrongCall> {
     let wrong = |why: String| {
         WrongCall(format!(
-            "cannot read the event list `{}`: {why}",
-            printable(list)
+            "cannot read the event list `{}`: {}",
+            printable(list),
+            printable(&why)
         ))
     };
     if list

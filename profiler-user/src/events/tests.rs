@@ -354,6 +354,12 @@ fn too_many_events_say_how_many_fit_and_who_holds_the_rest() {
 }
 
 #[test]
+fn white_space_in_a_modifier_is_quoted_as_text() {
+    let error = select(&skylake().host(), &["{cycles}:u\x0ck".into()], &ALL).unwrap_err();
+    assert!(error.to_string().contains(r"`\u{c}` is not a modifier"));
+}
+
+#[test]
 fn no_text_panics_or_reaches_a_message_with_control_characters() {
     let machine = skylake();
     proptest!(|(text in "(cpu|cs|r1|name|event|net|[{}/,:=' u*\n\u{1b}é]|0x){0,10}")| {
