@@ -42,7 +42,9 @@ pub fn write(out: &mut dyn Write, profile: &Profile, summary: &Summary) -> io::R
             terminal(&event.description)
         )?;
         let (rows, shown) = profile.rows_of(place, DEFAULT_ROWS);
-        if rows.is_empty() {
+        if rows.is_empty() && tally.without_address > 0 {
+            writeln!(out, "No sample has a data address. Use --by code.")?;
+        } else if rows.is_empty() {
             writeln!(
                 out,
                 "No samples. Record for longer, or with a shorter --period."

@@ -211,7 +211,9 @@ fn samples_without_an_address_are_counted_and_not_put_at_zero() {
         ..sample(1, 1)
     }];
     assert_eq!(rows(setup(), &samples, &[Key::Page], "page"), json!([]));
-    assert!(report(setup(), &samples, &[Key::Page], Format::Table).contains("left out 1 samples"));
+    let table = report(setup(), &samples, &[Key::Page], Format::Table);
+    assert!(table.contains("left out 1 samples") && table.contains("Use --by code"));
+    assert!(!table.contains("Record for longer"));
 }
 
 #[test]
