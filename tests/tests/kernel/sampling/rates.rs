@@ -54,12 +54,14 @@ fn needs_softirq_context() -> Result<()> {
 
 fn task_and_softirq() -> Result<()> {
     needs_softirq_context()?;
-    let (recording, _) = Recording::of("--sample cpu-clock", "steps for=1000 datagrams=1000")?;
+    // A fixed amount of work gives as many samples on a busy machine as on an idle one.
+    let (recording, _) = Recording::of("--sample cpu-clock", "steps datagrams=150000")?;
     let samples = recording.lines("sample")?;
     let (task, softirq) = (count(&samples, "task"), count(&samples, "softirq"));
     assert!(task > 20 && softirq > 5, "{task} and {softirq}");
+    // About one in a hundred falls in our own BPF programs, and has no stack to tell by.
     assert!(
-        task + softirq >= samples.len() * 98 / 100,
+        task + softirq >= samples.len() * 9 / 10,
         "the sampling interrupt is no context"
     );
     assert!(samples.iter().all(|sample| sample["addr"].is_null()));
@@ -105,8 +107,14 @@ fn known_contexts() -> Result<()> {
         "-a --sample {SOFTIRQ_ONLY} --sample {INTERRUPT_ONLY} --sample {} -c 1",
         cacheslice_tests::MARK
     );
-    let (recording, _) = Recording::of(&options, "steps datagrams=100 marks=100 spin=20")?;
-    let samples = recording.lines("sample")?;
+    let steps = "steps ready datagrams=100 marks=100 spin=20";
+    let (recording, output) = Recording::of(&options, steps)?;
+    let ready = output.stdout.trim().strip_prefix("ready ");
+    let tid: u64 = ready.context("the workload gave no id")?.parse()?;
+    // Other programs may make the same call, or pass in packets outside a softirq, as tun does.
+    let mut samples = recording.lines("sample")?;
+    samples
+        .retain(|it| it["tid"] == tid || it["context"] != "task" || it["event"] == INTERRUPT_ONLY);
     let of =
         |event: &str| Vec::from_iter(samples.iter().filter(|it| it["event"] == event).cloned());
     let (packets, timers, marks) = (
