@@ -1,5 +1,6 @@
 //! System calls, and what /proc says about a process.
 
+use std::ffi::c_void;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -55,10 +56,27 @@ pub fn terminal() -> io::Result<(File, File)> {
     if unsafe { libc::openpty(&mut ours, &mut theirs, none, std::ptr::null(), &size) } != 0 {
         return Err(io::Error::last_os_error());
     }
-    Ok((
-        descriptor(ours.into())?.into(),
-        descriptor(theirs.into())?.into(),
-    ))
+    // Copies are closed on exec, so the program cannot keep our end open once we are gone.
+    let copy = |fd: i32| descriptor(fd.into())?.try_clone().map(File::from);
+    Ok((copy(ours)?, copy(theirs)?))
+}
+
+/// Rust's own threads take four mappings each, and many would pass `vm.max_map_count`.
+pub fn spawn_small_thread(body: extern "C" fn(*mut c_void) -> *mut c_void) -> io::Result<()> {
+    // SAFETY: `attr` is initialised before its use and destroyed after it.
+    let error = unsafe {
+        let (mut attr, mut thread) = (std::mem::zeroed(), 0);
+        libc::pthread_attr_init(&mut attr);
+        libc::pthread_attr_setstacksize(&mut attr, 128 << 10);
+        libc::pthread_attr_setdetachstate(&mut attr, libc::PTHREAD_CREATE_DETACHED);
+        let error = libc::pthread_create(&mut thread, &attr, body, std::ptr::null_mut());
+        libc::pthread_attr_destroy(&mut attr);
+        error
+    };
+    match error {
+        0 => Ok(()),
+        _ => Err(io::Error::from_raw_os_error(error)),
+    }
 }
 
 /// Runs a command with its output discarded. Returns its time and its peak resident bytes.

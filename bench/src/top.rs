@@ -1,14 +1,15 @@
 //! How soon the real `top`, on a terminal, shows its first rows and answers a key.
 
+use std::ffi::c_void;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::process::Child;
-use std::sync::RwLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cacheslice_tests::cacheslice;
 
 use crate::observer::Events;
@@ -24,8 +25,7 @@ pub fn measure(events: &Events) -> Result<()> {
     let mut figures = Figures::default();
     let starts = (0..7).map(|_| {
         let start = Instant::now();
-        // Our own row is there as soon as any is.
-        Top::start(events)?.wait_for("bench")?;
+        Top::start(events)?.wait_for_rates()?;
         Ok(start.elapsed().as_secs_f64() * 1e3)
     });
     let starts = Estimate::of(&starts.collect::<Result<Vec<_>>>()?);
@@ -36,7 +36,7 @@ pub fn measure(events: &Events) -> Result<()> {
     );
 
     let mut top = Top::start(events)?;
-    top.wait_for("bench")?;
+    top.wait_for_rates()?;
     let answers = with_busy_threads(|| {
         thread::sleep(Duration::from_secs(3));
         let keys = KEYS.iter().cycle().take(100);
@@ -53,19 +53,19 @@ pub fn measure(events: &Events) -> Result<()> {
 
 /// Each thread runs once a second, so that all have rows in every interval.
 fn with_busy_threads<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let running = RwLock::new(());
-    thread::scope(|scope| {
-        let _guard = running.write();
-        for _ in 0..THREADS {
-            let small = thread::Builder::new().stack_size(64 << 10);
-            small.spawn_scoped(scope, || {
-                while running.try_read().is_err() {
-                    thread::sleep(Duration::from_secs(1));
-                }
-            })?;
+    static IS_OVER: AtomicBool = AtomicBool::new(false);
+    extern "C" fn tick(nothing: *mut c_void) -> *mut c_void {
+        while !IS_OVER.load(Ordering::Relaxed) {
+            thread::sleep(Duration::from_secs(1));
         }
-        work()
-    })
+        nothing
+    }
+    let started = (0..THREADS).try_for_each(|_| sys::spawn_small_thread(tick));
+    let result = started
+        .context("cannot start the threads")
+        .and_then(|()| work());
+    IS_OVER.store(true, Ordering::Relaxed);
+    result
 }
 
 struct Top {
@@ -100,9 +100,11 @@ impl Top {
         (self.screen.recv_timeout(Duration::from_secs(10))).context("top draws nothing")
     }
 
-    fn wait_for(&self, text: &str) -> Result<()> {
-        let mut seen = Vec::new();
-        while !String::from_utf8_lossy(&seen).contains(text) {
+    /// Rates first appear together with the first rows.
+    fn wait_for_rates(&self) -> Result<()> {
+        let (mut seen, deadline) = (Vec::new(), Instant::now() + Duration::from_secs(10));
+        while !String::from_utf8_lossy(&seen).contains("/s") {
+            ensure!(Instant::now() < deadline, "top shows no rates");
             seen.extend(self.next_output()?);
         }
         Ok(())
