@@ -9,16 +9,14 @@ use std::{fmt, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::{Guest, Summary, sys};
+use crate::{Summary, sys};
 
 /// How long any one wait may take. It only ends hangs, so it is generous.
-fn patience() -> Duration {
-    Duration::from_secs(if Guest::current().is_some() { 180 } else { 60 })
-}
+const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Polls until `probe` gives something. `what` completes "timed out waiting for".
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> Result<T> {
-    let deadline = Instant::now() + patience();
+    let deadline = Instant::now() + PATIENCE;
     let mut pause = Duration::from_millis(1);
     loop {
         if let Some(found) = probe() {
@@ -103,7 +101,7 @@ impl Stream {
     }
 
     fn line_with(&mut self, text: &str) -> Option<String> {
-        let deadline = Instant::now() + patience();
+        let deadline = Instant::now() + PATIENCE;
         loop {
             let line = self
                 .lines

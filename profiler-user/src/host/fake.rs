@@ -40,6 +40,7 @@ impl Machine {
         machine
     }
 
+    #[cfg(test)]
     pub fn amd(family: u32, model: u32) -> Self {
         let formats = [
             ("format/event", "config:0-7,32-35"),
@@ -51,6 +52,7 @@ impl Machine {
     }
 
     /// An Arm CPU with these PMUs, their CPUs, and the events that each has.
+    #[cfg(test)]
     pub fn arm(pmus: &[(&str, &str, &[&str])]) -> Self {
         let info = "processor\t: 0\nCPU implementer\t: 0x41\nCPU part\t: 0xd0c";
         let mut machine = Self::new().file("/proc/cpuinfo", info);
