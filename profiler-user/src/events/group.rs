@@ -124,15 +124,7 @@ pub(super) fn open_counter(
 ) -> io::Result<OwnedFd> {
     attr.read_format =
         (perf::PERF_FORMAT_TOTAL_TIME_ENABLED | perf::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
-    sys::perf_event_open(&attr, pid, cpu, leader, 0).or_else(|error| {
-        if error.raw_os_error() != Some(libc::EOPNOTSUPP) {
-            return Err(error);
-        }
-        // Some PMUs cannot count in guests at all (Apple's, or one lent to a guest), and want
-        // that acknowledged.
-        attr.set_exclude_guest(1);
-        sys::perf_event_open(&attr, pid, cpu, leader, 0).map_err(|_| error)
-    })
+    sys::perf_event_open(&attr, pid, cpu, leader)
 }
 
 pub(super) fn read(event: BorrowedFd) -> Result<Reading, Stall> {
@@ -159,7 +151,7 @@ pub fn open_timer(cpu: u32, period_ns: u64, bpf_program: BorrowedFd) -> Result<O
     attr.__bindgen_anon_1.sample_period = period_ns;
     attr.set_disabled(1);
     let open = || {
-        let timer = sys::perf_event_open(&attr, -1, cpu as i32, None, 0)?;
+        let timer = sys::perf_event_open(&attr, -1, cpu as i32, None)?;
         sys::set_bpf(timer.as_fd(), bpf_program)?;
         sys::enable(timer.as_fd())?;
         Ok(timer)

@@ -23,7 +23,30 @@ pub fn perf_event_open(
     pid: i32,
     cpu: i32,
     group: Option<BorrowedFd>,
-    flags: u32,
+) -> io::Result<OwnedFd> {
+    with_guests_if_possible(*attr, |attr| open(attr, pid, cpu, group))
+}
+
+/// Some PMUs cannot count in guests at all (Apple's, or one lent to a guest), and want that
+/// acknowledged. If it does not help, the first refusal is the one that says why.
+fn with_guests_if_possible<T>(
+    mut attr: perf_event_attr,
+    open: impl Fn(&perf_event_attr) -> io::Result<T>,
+) -> io::Result<T> {
+    open(&attr).or_else(|error| {
+        if error.raw_os_error() != Some(libc::EOPNOTSUPP) {
+            return Err(error);
+        }
+        attr.set_exclude_guest(1);
+        open(&attr).map_err(|_| error)
+    })
+}
+
+fn open(
+    attr: &perf_event_attr,
+    pid: i32,
+    cpu: i32,
+    group: Option<BorrowedFd>,
 ) -> io::Result<OwnedFd> {
     // The kernel writes to `size` when it rejects it.
     let mut attr = perf_event_attr {
@@ -31,7 +54,7 @@ pub fn perf_event_open(
         ..*attr
     };
     let group = group.map_or(-1, |fd| fd.as_raw_fd());
-    let flags = (flags | PERF_FLAG_FD_CLOEXEC).into();
+    let flags = PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: `attr` is writable, and as long as its `size` says.
     let fd =
         check(unsafe { perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, group, flags) })?;
@@ -61,5 +84,31 @@ fn check(result: i32) -> io::Result<i32> {
         Err(io::Error::last_os_error())
     } else {
         Ok(result)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::{attr, with_guests_if_possible};
+
+    #[test]
+    fn guests_are_left_out_only_for_a_pmu_that_insists() {
+        // The errno with guests and without them. Out comes `exclude_guest`, or the errno.
+        let outcome = |errnos: [Option<i32>; 2]| {
+            let opened = with_guests_if_possible(attr(0, 0), |attr| {
+                match errnos[attr.exclude_guest() as usize] {
+                    Some(errno) => Err(io::Error::from_raw_os_error(errno)),
+                    None => Ok(attr.exclude_guest()),
+                }
+            });
+            opened.map_err(|error| error.raw_os_error())
+        };
+        let (unsupported, invalid) = (Some(libc::EOPNOTSUPP), Some(libc::EINVAL));
+        assert_eq!(outcome([None, None]), Ok(0));
+        assert_eq!(outcome([unsupported, None]), Ok(1));
+        assert_eq!(outcome([unsupported, invalid]), Err(unsupported));
+        assert_eq!(outcome([invalid, None]), Err(invalid));
     }
 }

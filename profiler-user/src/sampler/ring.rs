@@ -41,7 +41,7 @@ impl Ring {
             attr.set_pinned(group.is_none().into());
             attr.set_use_clockid(1);
             attr.clockid = libc::CLOCK_MONOTONIC;
-            sys::perf_event_open(&attr, -1, cpu as i32, group, 0)
+            sys::perf_event_open(&attr, -1, cpu as i32, group)
         };
         let size = size.max(page_size());
         attr.set_watermark(1);
