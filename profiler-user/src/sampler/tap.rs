@@ -112,6 +112,11 @@ impl Tap {
                 Some(Record::Sample(mut sample)) => {
                     self.is_idle = sample.tid == 0;
                     gauge.sampled(*sample.period.get_or_insert(mechanism.attr.sample_period));
+                    if mechanism.kind == Kind::Fault {
+                        // A fault always has both addresses, so here 0 is a null pointer.
+                        sample.ip.get_or_insert(0);
+                        sample.address.get_or_insert(0);
+                    }
                     if is_wanted(mechanism, &sample) && !accept(sample) {
                         gauge.refused();
                     }

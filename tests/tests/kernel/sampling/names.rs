@@ -30,6 +30,7 @@ pub fn tests() -> Vec<Test> {
         Test::bpf("a_cpp_library_heap_and_stack_are_named", native).needs(Need::Program("g++")),
         Test::bpf("a_stripped_program_gives_mapping_and_offset", stripped)
             .needs(Need::Program("g++")),
+        Test::bpf("a_null_pointer_is_an_address", null_pointer).needs(Need::Program("g++")),
         Test::bpf("pprof_reads_the_same_weights", read_by_pprof).needs(Need::Pprof),
     ]
 }
@@ -277,6 +278,40 @@ fn stripped() -> Result<()> {
     for row in rows {
         assert!(row["symbol"].is_null() && row["offset"].is_u64(), "{row}");
     }
+    Ok(())
+}
+
+/// Stores through a null pointer, and then calls one.
+const NULL_POINTERS: &str = "#include <setjmp.h>
+#include <signal.h>
+sigjmp_buf back;
+char *data;
+void (*code)();
+int main() {
+    signal(SIGSEGV, [](int) { siglongjmp(back, 1); });
+    if (!sigsetjmp(back, 1)) *data = 1;
+    if (!sigsetjmp(back, 1)) code();
+}";
+
+fn null_pointer() -> Result<()> {
+    let recording = Recording::new()?;
+    let [source, program] = ["app.cc", "app"].map(|name| recording.path(name));
+    fs::write(&source, NULL_POINTERS)?;
+    Command::new("g++")
+        .args([&source, "-o", &program])
+        .succeed()?;
+    recording
+        .record(&format!("{EVERY_FAULT} -- {program}"))
+        .succeed()?;
+
+    let mut samples = recording.lines("sample")?;
+    samples.retain(|sample| sample["addr"] == "0x0");
+    assert_eq!(samples.len(), 2, "{samples:?}");
+    assert_eq!(samples[0]["code"]["symbol"], "main");
+    assert_eq!(samples[1]["ip"], "0x0");
+    let report = recording.report("--by page")?;
+    assert_eq!(report.row("page", "0x0")["samples"], 2);
+    assert_eq!(report.number("sampling/0/without_address"), 0);
     Ok(())
 }
 
