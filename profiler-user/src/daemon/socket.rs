@@ -16,6 +16,9 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use super::client::dial;
 use crate::model::WrongCall;
 
+/// The kernel takes one byte more, but most clients need room for a closing NUL.
+const MAX_PATH_BYTES: usize = 107;
+
 /// The sole right to a socket path. Dropping it removes the files that it made.
 pub struct Claim {
     path: PathBuf,
@@ -28,9 +31,11 @@ impl Claim {
     /// Refuses if another daemon has the path. Removes a socket that nobody listens on.
     pub fn take(path: &Path) -> Result<Self> {
         let address = SocketAddrUnix::new(path).ok();
-        let Some(address) = address.filter(|_| path.file_name().is_some()) else {
+        let is_usable = path.file_name().is_some() && path.as_os_str().len() <= MAX_PATH_BYTES;
+        let Some(address) = address.filter(|_| is_usable) else {
             bail!(WrongCall(format!(
-                "--socket {path:?} cannot name a socket: give a file's path of at most 107 bytes"
+                "--socket {path:?} cannot name a socket: give a file's path of at most \
+                 {MAX_PATH_BYTES} bytes"
             )));
         };
         let remedy = "run as root, or give --socket a path that you may write";

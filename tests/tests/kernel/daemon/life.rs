@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cacheslice_tests::{
-    Guest, MARK, Run, Skip, Test, binary, cacheslice_unprivileged, eventually, workload,
+    Guest, MARK, Run, Skip, Test, binary, cacheslice, cacheslice_unprivileged, eventually, workload,
 };
 
 use super::rig::{Peer, Place, ready, steps};
@@ -22,6 +22,7 @@ pub fn tests() -> Vec<Test> {
             kill_9,
         ),
         Test::bpf("a_file_in_the_sockets_place_is_kept", file_in_the_way),
+        Test::bpf("a_sockets_path_has_at_most_107_bytes", longest_path),
         Test::bpf("only_root_and_the_group_may_connect", access),
         Test::bpf("two_capabilities_are_enough", capabilities).also_in_guests(),
         Test::new(
@@ -106,6 +107,16 @@ fn file_in_the_way() -> Result<()> {
     assert!(output.stderr.contains("not a socket"), "{output}");
     assert_eq!(fs::read_to_string(place.socket())?, "precious");
     Ok(())
+}
+
+fn longest_path() -> Result<()> {
+    let place = Place::new()?;
+    let path = |bytes: usize| place.path(&"s".repeat(bytes - place.path("").as_os_str().len()));
+    let daemon = || cacheslice("daemon -e page-faults --socket");
+    let refused = daemon().arg(path(108)).run()?.expect_status(2)?;
+    assert!(refused.stderr.contains("107 bytes"), "{refused}");
+    let _daemon = ready(daemon().arg(path(107)))?;
+    Peer::watching(&path(107)).map(drop)
 }
 
 fn access() -> Result<()> {
