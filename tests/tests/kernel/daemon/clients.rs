@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
         ),
         Test::bpf("thousands_of_threads_each_have_a_row", many_threads),
         Test::bpf("garbage_and_stalls_harm_no_other_client", bad_clients),
+        Test::bpf("a_request_has_at_most_1_kib", longest_request),
         Test::bpf("connections_are_bounded_and_cannot_be_hogged", bounded),
         Test::bpf("a_pause_is_a_marked_gap", pause),
     ]
@@ -97,6 +98,17 @@ fn bad_clients() -> Result<()> {
     steps("name=load children=100 marks=1000 sleep=10")?;
     assert_eq!(good.interval()?.count_of("load"), 100_000);
     daemon.interrupt().map(drop)
+}
+
+fn longest_request() -> Result<()> {
+    let place = Place::new()?;
+    let _daemon = place.daemon("")?;
+    let padded = |request: &str, bytes: usize| format!("{request:bytes$}");
+    let mut peer = Peer::granted(&place.socket(), &padded(r#""watch""#, 1024))?;
+    peer.send(&padded(r#""next""#, 1025))?;
+    assert!(peer.read()?["error"].is_string());
+    assert!(peer.read().is_err(), "the connection goes on");
+    Ok(())
 }
 
 /// Files come and go, as the daemon looks at the machine.

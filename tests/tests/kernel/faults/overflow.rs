@@ -1,4 +1,4 @@
-//! More than a table, a ring or a disk holds.
+//! More than a table, a ring, a disk or an option holds.
 
 use std::process::Command;
 use std::time::Duration;
@@ -17,6 +17,8 @@ pub fn tests() -> Vec<Test> {
         Test::bpf("a_full_table_in_a_recording", a_full_table_in_a_recording),
         Test::bpf("a_stopped_daemon", a_stopped_daemon),
         Test::bpf("no_room_for_output", no_room_for_output).needs(Need::Program("mount")),
+        Test::bpf("cgroups_too_deep_to_select", cgroups_too_deep_to_select).needs(Need::Cgroups),
+        Test::bpf("a_name_too_long", a_name_too_long),
         Test::new("past_a_limit", past_a_limit),
     ]
 }
@@ -147,12 +149,45 @@ fn no_room_for_output() -> Result<()> {
     checked
 }
 
+fn cgroups_too_deep_to_select() -> Result<()> {
+    // The deepest is first, as it must be dropped first.
+    let mut cgroups = vec![machine::Cgroup::create()?];
+    for _ in 0..32 {
+        cgroups.insert(0, cgroups[0].child()?);
+    }
+    let viewer = observe(&mut stat(&format!("-e {MARK} -G {}", cgroups[32].name())))?;
+    for (cgroup, marks) in [(&cgroups[1], 31), (&cgroups[0], 3200)] {
+        steps(&format!(
+            "cgroup={} sleep=1 marks={marks} sleep=1",
+            cgroup.dir().display()
+        ))?;
+    }
+    let summary = viewer.finish()?.expect_status(0)?.summary();
+    summary.assert_complete();
+    assert_eq!(summary.count("selected", MARK), 31);
+    assert!(summary.count("totals/tasks", MARK) >= 3231, "{summary}");
+    Ok(())
+}
+
+fn a_name_too_long() -> Result<()> {
+    let name = format!("{:_<15}", unique("cut"));
+    let summary = stat(&format!("-e {MARK} --comm {name}typed"))
+        .workload(&format!("steps name={name}given marks=15"))
+        .succeed()?
+        .summary();
+    assert_eq!(marks_of(&summary, &name), 15);
+    Ok(())
+}
+
 fn past_a_limit() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let nine = "cpu-clock,task-clock,page-faults,minor-faults,major-faults,context-switches,\
                 cpu-migrations,alignment-faults,emulation-faults";
+    let five = "--sample cpu-clock --sample cs --sample faults --sample minor-faults \
+                --sample major-faults";
     for (words, limit) in [
         (&*format!("stat -e {nine}"), "at most 8"),
+        (&*format!("record -e cpu-clock {five}"), "at most 4"),
         ("stat --max-tasks 4194305", "4194304"),
         ("record --buffer-size 2G", "1G"),
         ("record --buffer-size 1K", "64K"),
