@@ -1,12 +1,11 @@
 //! Intervals over the socket, with well and badly behaved clients.
 
-use std::fs;
 use std::io::{Read, Write};
 
 use anyhow::Result;
 use cacheslice_tests::{Run, Test, eventually, workload};
 
-use super::rig::{Peer, Place, steps};
+use super::rig::{Peer, Place, descriptors, steps};
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -111,27 +110,20 @@ fn longest_request() -> Result<()> {
     Ok(())
 }
 
-/// Files come and go, as the daemon looks at the machine.
-fn sockets(pid: u32) -> Result<usize> {
-    let entries = fs::read_dir(format!("/proc/{pid}/fd"))?;
-    let links = entries.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
-    Ok(links
-        .filter(|link| link.to_string_lossy().starts_with("socket:"))
-        .count())
-}
-
 fn bounded() -> Result<()> {
     let place = Place::new()?;
     let socket = place.socket();
     let daemon = place.daemon("")?;
-    let at_rest = sockets(daemon.pid())?;
+    // Files come and go, as the daemon looks at the machine.
+    let sockets = || descriptors(daemon.pid(), "socket:");
+    let at_rest = sockets()?;
     let mut steady = Peer::watching(&socket)?;
 
     let silent: Vec<_> = (0..200)
         .map(|_| Peer::greeted(&socket))
         .collect::<Result<_>>()?;
     place.command("resume").succeed()?;
-    assert!(sockets(daemon.pid())? <= at_rest + 64);
+    assert!(sockets()? <= at_rest + 64);
     drop(silent);
 
     // They ask together. In turn, a busy machine could take longer than a request protects a seat.

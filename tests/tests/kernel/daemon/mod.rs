@@ -3,7 +3,7 @@
 mod clients;
 mod life;
 mod metrics;
-mod rig;
+pub mod rig;
 mod traces;
 
 use cacheslice_tests::Test;

@@ -10,7 +10,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cacheslice_tests::{MARK, Run, Running, cacheslice, workload};
+use cacheslice_tests::{MARK, Run, Running, Summary, cacheslice, count, workload};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -72,6 +72,21 @@ pub fn ready(command: &mut Command) -> Result<Running> {
 
 pub fn steps(words: &str) -> Result<()> {
     workload(&format!("steps {words}")).succeed().map(drop)
+}
+
+/// The marks in the rows of this name.
+pub fn marks_of(summary: &Summary, name: &str) -> u64 {
+    let rows = summary.rows_where("comm", name);
+    rows.iter().map(|row| count(row, "counts", MARK)).sum()
+}
+
+/// How many of a process's descriptors link to something that begins with `kind`.
+pub fn descriptors(pid: u32, kind: &str) -> Result<usize> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fd"))?;
+    let links = entries.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+    Ok(links
+        .filter(|link| link.to_string_lossy().starts_with(kind))
+        .count())
 }
 
 pub struct Peer(pub BufReader<UnixStream>);

@@ -2,12 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use cacheslice_tests::{MARK, Output, Run, Summary, Test, cacheslice, count, eventually};
+use cacheslice_tests::{MARK, Output, Run, Summary, Test, cacheslice, eventually};
 
-use super::rig::{Peer, Place, steps};
+use super::rig::{Peer, Place, descriptors, marks_of, steps};
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -29,11 +28,6 @@ pub fn tests() -> Vec<Test> {
 fn report(place: &Place, name: &str) -> Result<Summary> {
     let mut report = cacheslice("report --format json");
     Ok(report.arg(place.path(name)).succeed()?.summary())
-}
-
-fn marks_of(summary: &Summary, name: &str) -> u64 {
-    let rows = summary.rows_where("comm", name);
-    rows.iter().map(|row| count(row, "counts", MARK)).sum()
 }
 
 #[track_caller]
@@ -107,10 +101,7 @@ fn no_recorder() -> Result<()> {
 
 /// How many perf events and BPF maps a process holds. The timers and rings for slices are such.
 fn kernel_objects(pid: u32) -> Result<usize> {
-    let entries = fs::read_dir(format!("/proc/{pid}/fd"))?;
-    let links = entries.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
-    let kinds = ["anon_inode:[perf_event]", "anon_inode:bpf-map"].map(PathBuf::from);
-    Ok(links.filter(|link| kinds.contains(link)).count())
+    Ok(descriptors(pid, "anon_inode:[perf_event]")? + descriptors(pid, "anon_inode:bpf-map")?)
 }
 
 fn record() -> Result<()> {

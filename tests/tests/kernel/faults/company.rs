@@ -5,7 +5,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use cacheslice_tests::{MARK, Need, Run, SOFTIRQ_ONLY, Summary, Test, cacheslice, count, stat};
 
-use super::{Tape, assert_rows_add_up, marks_of, observe, steps, unique};
+use super::{Tape, assert_rows_add_up, observe, unique};
+use crate::daemon::rig::{marks_of, steps};
 
 const WORK: &str = "times=20 marks=100 children=5 marks=10 end switches=50 datagrams=50";
 const MARKS: u64 = 20 * 150;

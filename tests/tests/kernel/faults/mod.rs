@@ -9,8 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 
 use anyhow::{Result, ensure};
-use cacheslice_tests::{MARK, Run, Running, Summary, Test, cacheslice, count, workload};
+use cacheslice_tests::{Run, Running, Summary, Test, cacheslice};
 use tempfile::TempDir;
+
+use crate::daemon::rig::{Place, steps};
 
 pub fn tests() -> Vec<Test> {
     [overflow::tests(), company::tests(), soak::tests()]
@@ -24,21 +26,11 @@ fn unique(stem: &str) -> String {
     format!("{stem}-{}", process::id())
 }
 
-fn steps(words: &str) -> Result<()> {
-    workload(&format!("steps {words}")).succeed().map(drop)
-}
-
 /// Returns once `observer` is counting, which it does until it is finished. Give it a target.
 fn observe(observer: &mut Command) -> Result<Running> {
     let mut running = observer.workload("steps ready wait").start()?;
     running.ready()?;
     Ok(running)
-}
-
-/// The marks in the rows of this name.
-fn marks_of(summary: &Summary, name: &str) -> u64 {
-    let rows = summary.rows_where("comm", name).into_iter();
-    rows.map(|row| count(row, "counts", MARK)).sum()
 }
 
 /// For every event, the rows sum to the tasks' total.
@@ -82,32 +74,23 @@ impl Tape {
     }
 }
 
-/// A daemon that is ready, on a socket of its own.
-struct Daemon {
-    process: Running,
-    folder: TempDir,
-}
+/// A `top` on the daemon of a place.
+struct Watcher(Running);
 
-impl Daemon {
-    fn start(words: &str) -> Result<Self> {
-        let folder = tempfile::tempdir()?;
-        let mut daemon = cacheslice(&format!("daemon {words} --socket"));
-        let mut process = daemon.arg(folder.path().join("socket")).start()?;
-        process.stderr_line("listening on")?;
-        Ok(Self { process, folder })
-    }
-
-    fn client(&self, words: &str) -> Command {
-        let mut client = cacheslice(&format!("{words} --socket"));
-        client.arg(self.folder.path().join("socket"));
-        client
-    }
-
-    /// A `top` that has printed its first interval.
-    fn watch(&self, every: &str) -> Result<Running> {
+impl Watcher {
+    /// Returns once it has printed its first interval.
+    fn start(place: &Place, every: &str) -> Result<Self> {
         let words = format!("top -b -d {every} --by comm --format json");
-        let mut top = self.client(&words).start()?;
+        let mut top = place.command(&words).start()?;
         top.stdout_line("{")?;
-        Ok(top)
+        Ok(Self(top))
+    }
+
+    /// Its intervals, which reach past the time of this call.
+    fn finish(mut self) -> Result<Vec<Summary>> {
+        let last = unique("last");
+        steps(&format!("name={last}"))?;
+        self.0.stdout_line(&last)?;
+        Ok(self.0.interrupt()?.summaries())
     }
 }

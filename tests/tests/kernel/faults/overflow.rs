@@ -1,15 +1,15 @@
 //! More than a table, a ring, a disk or an option holds.
 
+use std::fs;
 use std::process::Command;
-use std::time::Duration;
-use std::{fs, thread};
 
 use anyhow::Result;
 use cacheslice_tests::{
     MARK, Need, Run, Summary, Test, cacheslice, count, machine, stat, sys, workload,
 };
 
-use super::{Daemon, Tape, assert_rows_add_up, marks_of, observe, steps, unique};
+use super::{Tape, Watcher, assert_rows_add_up, observe, unique};
+use crate::daemon::rig::{Place, marks_of, steps};
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -68,23 +68,24 @@ fn a_full_table_in_a_recording() -> Result<()> {
 /// Both its rings overflow: that of exits, and that of the flight recorder's slices.
 fn a_stopped_daemon() -> Result<()> {
     let (name, tape) = (unique("stop"), Tape::new()?);
-    let daemon = Daemon::start(&format!("-e {MARK} --flight-recorder 16M"))?;
-    let top = daemon.watch("200ms")?;
+    let place = Place::new()?;
+    let daemon = place.daemon("--flight-recorder 16M")?;
+    let top = Watcher::start(&place, "200ms")?;
     let cpus = machine::cpus();
     let rounds = 800 * cpus.len().min(16) as u64; // The ring of exits grows with the CPUs.
-    daemon.process.signal(libc::SIGSTOP)?;
+    daemon.signal(libc::SIGSTOP)?;
     steps(&format!(
         "name={name} times={rounds} threads=10 marks=1 end end pin={} switches=50000",
         cpus[0]
     ))?;
-    daemon.process.signal(libc::SIGCONT)?;
-    thread::sleep(Duration::from_millis(500));
+    daemon.signal(libc::SIGCONT)?;
+    // To answer this, it empties both rings.
+    place.command("dump -o first").succeed()?;
     let later = unique("later");
     steps(&format!("name={later} marks=123"))?;
-    tape.written_by(daemon.client("dump")).succeed()?;
-    thread::sleep(Duration::from_secs(1));
+    tape.written_by(place.command("dump")).succeed()?;
 
-    let intervals = top.interrupt()?.summaries();
+    let intervals = top.finish()?;
     assert_counted_loss(&intervals, &name, 10 * rounds);
     let afterwards = intervals.iter().map(|it| marks_of(it, &later));
     assert_eq!(afterwards.sum::<u64>(), 123);

@@ -7,7 +7,8 @@ use std::{env, fs, thread};
 use anyhow::{Context, Result, ensure};
 use cacheslice_tests::{MARK, Run, SOFTIRQ_ONLY, Summary, Test, cacheslice, stat, workload};
 
-use super::{Daemon, Tape, assert_rows_add_up, marks_of, observe, unique};
+use super::{Tape, Watcher, assert_rows_add_up, observe, unique};
+use crate::daemon::rig::{Place, marks_of, ready};
 
 const SECONDS: &str = "CACHESLICE_SOAK_SECONDS";
 const NICE: &str = "CACHESLICE_SOAK_NICE";
@@ -52,14 +53,16 @@ fn soak() -> Result<()> {
     let duration = Duration::from_secs(env::var(SECONDS)?.parse()?);
     let events = format!("-e {MARK},{SOFTIRQ_ONLY},page-faults,cpu-clock");
     let (tape, dump) = (Tape::new()?, Tape::new()?);
-    let daemon = Daemon::start(&format!("{events} --flight-recorder 1M --metrics 0"))?;
-    let top = daemon.watch("1s")?;
+    let place = Place::new()?;
+    let words = format!("daemon {events} --flight-recorder 1M --metrics 0");
+    let daemon = ready(&mut place.command(&words))?;
+    let top = Watcher::start(&place, "1s")?;
     let viewer = observe(&mut stat(&format!("{events} -a -I 1s --by comm")))?;
     let recorder = observe(&mut tape.written_by(cacheslice(&format!("record {events} -a"))))?;
     let mut sizes = [
         Sizes::of("stat -I", viewer.pid()),
         Sizes::of("record", recorder.pid()),
-        Sizes::of("daemon", daemon.process.pid()),
+        Sizes::of("daemon", daemon.pid()),
     ];
 
     let end = Instant::now() + duration;
@@ -78,12 +81,11 @@ fn soak() -> Result<()> {
     for (storm, rounds) in STORMS.iter().zip(&rounds) {
         println!("{} {}", rounds * storm.units, storm.work);
     }
-    dump.written_by(daemon.client("dump")).succeed()?;
+    dump.written_by(place.command("dump")).succeed()?;
     let counted = viewer.finish()?.expect_status(0)?.summaries();
     recorder.finish()?.expect_status(0)?;
-    thread::sleep(Duration::from_secs(3));
-    let watched = top.interrupt()?.summaries();
-    daemon.process.interrupt()?;
+    let watched = top.finish()?;
+    daemon.interrupt()?;
     println!("the trace has {} bytes", fs::metadata(tape.path())?.len());
 
     let verdicts = sizes.map(|sizes| sizes.judge(duration));

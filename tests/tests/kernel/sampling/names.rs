@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use cacheslice_tests::{
-    Guest, Need, Output, Run, Test, binary, cacheslice_unprivileged, pprof, workload,
+    Guest, Need, Output, Run, Test, binary, cacheslice_unprivileged, eventually, pprof, workload,
 };
 use serde_json::{Value, json};
 
@@ -136,15 +136,24 @@ fn contained() -> Result<()> {
 }
 
 fn lost_mappings() -> Result<()> {
+    // /proc is read from the highest pid down, so the probe gets its names no sooner than the target.
+    let mut probe = workload("steps ready wait for=600000 faults=1 sleep=20").start()?;
+    probe.ready()?;
     let mut target = workload("sampling touch-when-told 30").start()?;
     target.ready()?;
     let recording = Recording::new()?;
-    let recorder = recording.start(&format!("{EVERY_FAULT} -p {}", target.pid()))?;
+    let pids = format!("{},{}", probe.pid(), target.pid());
+    let recorder = recording.start(&format!("{EVERY_FAULT} -p {pids}"))?;
     recorder.signal(libc::SIGSTOP)?;
     workload("steps times=30000 faults=1").succeed()?;
     recorder.signal(libc::SIGCONT)?;
-    // Time for /proc to be read again.
-    workload("steps sleep=3000").succeed()?;
+
+    probe.proceed()?;
+    let is_named = |row: &&Value| row["symbol"].is_string() && row["mapping"] != "[kernel]";
+    eventually("/proc to be read again", || {
+        let report = recording.report("--by code").ok()?;
+        report.rows().iter().find(is_named).map(drop)
+    })?;
     let output = target.finish()?;
     assert!(recorder.interrupt()?.stderr.contains("mappings were lost"));
     assert_touched(&recording, &output, 30)

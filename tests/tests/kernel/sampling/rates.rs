@@ -213,10 +213,13 @@ fn hotplug() -> Result<()> {
 }
 
 fn delayed() -> Result<()> {
-    let (recording, _) = Recording::of(
-        &format!("{EVERY_FAULT} -D 1s"),
-        "steps faults=3000 sleep=2000 faults=500",
-    )?;
+    let recording = Recording::new()?;
+    let mut recorder = recording.record(&format!("{EVERY_FAULT} -D 2s"));
+    let recorder = recorder
+        .workload("steps faults=3000 wait faults=500")
+        .start()?;
+    eventually("the delay to end", || recording.report("").ok())?;
+    recorder.finish()?.expect_status(0)?;
     let samples = recording.lines("sample")?;
     assert!((500..1000).contains(&samples.len()), "{}", samples.len());
     assert!(
