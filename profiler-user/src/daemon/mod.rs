@@ -4,14 +4,16 @@
 //! `metrics` and the `recorder`, all of bounded size. A `session` or an `http` connection takes
 //! its turn at the hub, and then waits for its own peer without holding up anything else.
 
-// What both sides speak, and the side that other commands use.
-pub mod client;
+// What both sides speak.
 pub mod protocol;
 
 // What is kept for clients.
 mod backlog;
 mod metrics;
 mod recorder;
+
+// The side that other commands use.
+pub mod client;
 
 // Sharing one collector.
 mod hub;

@@ -52,8 +52,8 @@ impl Event {
     pub fn attr(&self, cpu: u32) -> perf_event_attr {
         let encoding = self.encoding(cpu);
         let mut attr = sys::attr(encoding.kind, encoding.config[0]);
-        attr.__bindgen_anon_3.config1 = encoding.config[1];
-        attr.__bindgen_anon_4.config2 = encoding.config[2];
+        attr.config1 = encoding.config[1];
+        attr.config2 = encoding.config[2];
         attr.set_exclude_user((self.info.scope == Scope::Kernel).into());
         attr.set_exclude_kernel((self.info.scope == Scope::User).into());
         attr.set_exclude_hv((self.info.scope != Scope::All).into());

@@ -6,12 +6,11 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use anyhow::Result;
 use perf_event_open_sys::bindings as perf;
 
 use super::event::Event;
-use super::{health, sys};
-use crate::host::{Host, monotonic_ns};
+use super::sys;
+use crate::host::monotonic_ns;
 
 /// How far the leader's clock may fall behind ours unquestioned: two ticks of the slowest clock.
 const CLOCK_SLACK_NS: u64 = 20_000_000;
@@ -139,26 +138,6 @@ pub(super) fn read(event: BorrowedFd) -> Result<Reading, Stall> {
         enabled_ns,
         running_ns,
         at_ns: monotonic_ns(),
-    })
-}
-
-/// Runs a perf_event program on `cpu` every `period_ns`, until the descriptor is closed.
-pub fn open_timer(cpu: u32, period_ns: u64, bpf_program: BorrowedFd) -> Result<OwnedFd> {
-    let mut attr = sys::attr(
-        perf::PERF_TYPE_SOFTWARE,
-        perf::PERF_COUNT_SW_CPU_CLOCK.into(),
-    );
-    attr.__bindgen_anon_1.sample_period = period_ns;
-    attr.set_disabled(1);
-    let open = || {
-        let timer = sys::perf_event_open(&attr, -1, cpu as i32, None)?;
-        sys::set_bpf(timer.as_fd(), bpf_program)?;
-        sys::enable(timer.as_fd())?;
-        Ok(timer)
-    };
-    open().map_err(|error| {
-        anyhow::Error::new(health::explain_errno(&Host::live(), cpu, &error))
-            .context(format!("cannot start the timer on CPU {cpu}"))
     })
 }
 

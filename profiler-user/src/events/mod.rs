@@ -5,33 +5,46 @@
 //! A name that is wrong everywhere is a [`WrongCall`]. One that cannot be counted here is a
 //! [`Problem`](crate::host::Problem), with the event's name as its context.
 
-pub mod catalog;
-mod cores;
-mod defaults;
+// What was typed, and what it becomes.
 mod event;
-mod generic;
-mod group;
-mod health;
-mod portable;
-pub mod probe;
-mod resolve;
-pub mod selftest;
-mod software;
 mod suggest;
 mod syntax;
 pub mod sys;
+
+// What each family of names means on a PMU.
+mod generic;
+mod portable;
+mod software;
 mod terms;
+mod tracepoint;
+
+// The resolver, which chooses among them.
+mod cores;
+mod resolve;
+mod written;
+
+// Opening events, and saying why they do not open.
+mod defaults;
+mod group;
+mod health;
+mod timer;
+
+// For `list` and `doctor`.
+pub mod catalog;
+pub mod probe;
+pub mod selftest;
+mod work;
+
 #[cfg(test)]
 mod tests;
-mod tracepoint;
-mod work;
-mod written;
 
 use anyhow::Result;
 
 pub use event::Event;
-pub use group::{CounterGroup, open_timer};
+pub use group::CounterGroup;
 pub use health::{explain_refusal, explain_taken_counters};
+pub use terms::config_of;
+pub use timer::open_timer;
 
 use crate::host::Host;
 use crate::model::{EventInfo, MAX_EVENTS, WrongCall};

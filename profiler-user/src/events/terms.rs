@@ -25,6 +25,12 @@ pub(super) fn raw_code(name: &str) -> Option<u64> {
     u64::from_str_radix(digits.strip_prefix("0x").unwrap_or(digits), 16).ok()
 }
 
+/// The configs for what would stand between the slashes, such as `mem-loads` or `ldlat=30`.
+/// `None` if the PMU has no such event or term.
+pub fn config_of(pmu: &Pmu, terms: &str) -> Option<[u64; 3]> {
+    Some(encode(pmu, &parse_terms(terms).ok()?).ok()?.config)
+}
+
 /// The error says what is wrong with the terms, and what to type.
 pub(super) fn encode(pmu: &Pmu, terms: &[Term]) -> Result<Meaning, String> {
     let fields = pmu.fields();

@@ -39,6 +39,12 @@ impl Host {
         self.number("/proc/sys/kernel/perf_event_paranoid")
     }
 
+    /// The current limit on samples a second, which the kernel lowers by itself.
+    pub fn max_sample_rate(&self) -> u64 {
+        self.number("/proc/sys/kernel/perf_event_max_sample_rate")
+            .unwrap_or(100_000)
+    }
+
     pub fn explain_missing_perf_events() -> Problem {
         Problem::new(
             "this kernel has no perf events",

@@ -18,10 +18,14 @@ const BECOME_ROOT: &str = "Run it with sudo, or grant the capabilities with \
 
 impl Host {
     pub fn require_privilege(&self) -> Result<()> {
-        match self.privilege_problem().or_else(|| self.lockdown_problem()) {
+        match self.access_problem() {
             Some(problem) => Err(problem.into()),
             None => Ok(()),
         }
+    }
+
+    fn access_problem(&self) -> Option<Problem> {
+        self.privilege_problem().or_else(|| self.lockdown_problem())
     }
 
     pub fn privilege_problem(&self) -> Option<Problem> {
@@ -32,7 +36,7 @@ impl Host {
                 "Run it as root on the host, or in a container with --privileged and the host's user namespace",
             ));
         }
-        let held = u64::from_str_radix(&self.status("CapEff")?, 16).ok()?;
+        let held = self.capabilities()?;
         let lacks = |capability: u32| held & (1 << capability | 1 << CAP_SYS_ADMIN) == 0;
         let missing = match (lacks(CAP_BPF), lacks(CAP_PERFMON)) {
             (true, true) => "both",
@@ -79,7 +83,7 @@ impl Host {
 
     /// Why the kernel answered `call` with EPERM or EACCES.
     pub fn explain_denial(&self, call: &str) -> Problem {
-        if let Some(problem) = self.privilege_problem().or_else(|| self.lockdown_problem()) {
+        if let Some(problem) = self.access_problem() {
             return problem;
         }
         if let Some(problem) = self
@@ -116,10 +120,7 @@ impl Host {
         let is_noise = |line: &str| matches!(line.trim(), "" | ";") || line.starts_with(" R");
         let lines: Vec<_> = detail.lines().filter(|line| !is_noise(line)).collect();
         let tail = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
-        let known = self
-            .privilege_problem()
-            .or_else(|| self.lockdown_problem())
-            .or_else(|| self.kernel_problem());
+        let known = self.access_problem().or_else(|| self.kernel_problem());
         let problem = known.unwrap_or_else(|| self.bpf_problem(errno, &tail));
         anyhow!(problem).context(format!("cannot {}", what.trim_start_matches("cannot ")))
     }
@@ -163,11 +164,13 @@ impl Host {
         }
     }
 
+    fn capabilities(&self) -> Option<u64> {
+        u64::from_str_radix(&self.status("CapEff")?, 16).ok()
+    }
+
     fn has_sys_admin(&self) -> bool {
-        let held = self
-            .status("CapEff")
-            .and_then(|mask| u64::from_str_radix(&mask, 16).ok());
-        held.is_some_and(|held| held & 1 << CAP_SYS_ADMIN != 0)
+        self.capabilities()
+            .is_some_and(|held| held & 1 << CAP_SYS_ADMIN != 0)
     }
 
     fn is_in_user_namespace(&self) -> bool {

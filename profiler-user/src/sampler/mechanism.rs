@@ -4,8 +4,8 @@ use perf_event_open_sys::bindings as abi;
 
 use super::decode::field;
 use super::source::Keep;
-use crate::events::Event;
 use crate::events::sys::{self, perf_event_attr};
+use crate::events::{Event, config_of};
 use crate::host::{Host, Pmu, Processor};
 use crate::model::{Role, Scope};
 
@@ -148,17 +148,17 @@ impl Mechanism {
         self.attr.set_precise_ip(precision.into());
         // A guest's PEBS records would be written to the host's addresses.
         self.attr.set_exclude_guest(1);
-        let loads = named_config(pmu, "mem-loads");
+        let loads = config_of(pmu, "mem-loads");
         let has_latency = match access {
             Some(Access::MISSED_TLB) if loads?[0] & 0xff == LOAD_LATENCY => {
-                self.program(pmu, [STLB_MISS_LOADS, 0]);
+                self.program(pmu, STLB_MISS_LOADS);
                 self.note =
                     "PEBS: exact code and data addresses of loads that missed every TLB".into();
                 false
             }
             Some(access) => {
-                self.program(pmu, loads?);
-                self.attr.config1 = term(pmu, "ldlat", access.least_cycles)?[1];
+                self.program(pmu, loads?[0]);
+                self.attr.config1 = config_of(pmu, &format!("ldlat={}", access.least_cycles))?[1];
                 self.keep = access.keep;
                 self.note = format!(
                     "PEBS: exact code and data addresses, source and latency of loads {}. The CPU \
@@ -169,10 +169,10 @@ impl Mechanism {
             }
             None => {
                 let code = self.attr.config & 0xffff;
-                let is = |named: Option<[u64; 2]>| named.is_some_and(|it| it[0] & 0xffff == code);
+                let is = |named: Option<[u64; 3]>| named.is_some_and(|it| it[0] & 0xffff == code);
                 let is_raw =
                     self.attr.type_ == pmu.type_id || self.attr.type_ == abi::PERF_TYPE_RAW;
-                let of_memory = is(loads) || is(named_config(pmu, "mem-stores"));
+                let of_memory = is(loads) || is(config_of(pmu, "mem-stores"));
                 if !is_raw || !of_memory && !RETIRED_ACCESSES.contains(&(code & 0xff)) {
                     return None;
                 }
@@ -192,16 +192,16 @@ impl Mechanism {
         };
         // Where the PMU lists this event, it refuses to give a load's source without it.
         let times_loads = loads.is_some_and(|loads| (loads[0] ^ self.attr.config) & 0xffff == 0);
-        let auxiliary = named_config(pmu, "mem-loads-aux").filter(|_| times_loads);
+        let auxiliary = config_of(pmu, "mem-loads-aux").filter(|_| times_loads);
         self.leader = auxiliary.map(|config| sys::attr(pmu.type_id, config[0]));
         Some(self)
     }
 
     fn ibs(mut self, pmu: &Pmu, access: Access) -> Self {
         // Count operations rather than cycles, so that each is as likely to be picked.
-        let per_operation = term(pmu, "cnt_ctl", 1).unwrap_or_default()[0];
-        let in_hardware = term(pmu, "l3missonly", 1).filter(|_| access.keep == Keep::MissedL3);
-        self.program(pmu, [per_operation | in_hardware.unwrap_or_default()[0], 0]);
+        let per_operation = config_of(pmu, "cnt_ctl=1").unwrap_or_default()[0];
+        let in_hardware = config_of(pmu, "l3missonly=1").filter(|_| access.keep == Keep::MissedL3);
+        self.program(pmu, per_operation | in_hardware.unwrap_or_default()[0]);
         self.attr.set_precise_ip(0);
         self.attr.sample_type = ALL_ON_DATA;
         self.keep = if in_hardware.is_some() {
@@ -227,11 +227,11 @@ impl Mechanism {
         self
     }
 
-    fn program(&mut self, pmu: &Pmu, [config, config1]: [u64; 2]) {
+    fn program(&mut self, pmu: &Pmu, config: u64) {
         self.pmu.clone_from(&pmu.name);
         self.attr.type_ = pmu.type_id;
         self.attr.config = config;
-        self.attr.config1 = config1;
+        self.attr.config1 = 0;
     }
 }
 
@@ -271,26 +271,4 @@ impl Access {
             _ => return None,
         })
     }
-}
-
-/// `config` and `config1` with one term set. `None` if the PMU has no such term.
-fn term(pmu: &Pmu, name: &str, value: u64) -> Option<[u64; 2]> {
-    let field = pmu.fields().into_iter().find(|field| field.name == name)?;
-    let mut config = [0; 2];
-    *config.get_mut(field.word)? = field.place(value)?;
-    Some(config)
-}
-
-/// `config` and `config1` of an event that sysfs lists.
-fn named_config(pmu: &Pmu, name: &str) -> Option<[u64; 2]> {
-    let (_, terms) = pmu.event(name)?;
-    terms.split(',').try_fold([0; 2], |config, text| {
-        let (name, value) = text.split_once('=').unwrap_or((text, "1"));
-        let value = match value.strip_prefix("0x") {
-            Some(hex) => u64::from_str_radix(hex, 16),
-            None => value.parse(),
-        };
-        let bits = term(pmu, name, value.ok()?)?;
-        Some([config[0] | bits[0], config[1] | bits[1]])
-    })
 }

@@ -10,22 +10,32 @@
 //!
 //! What waits between them is bounded. Samples beyond the bound are counted as lost.
 
-mod context;
-mod decode;
-mod mechanism;
-mod namer;
-mod plan;
-mod rate;
-mod reader;
-mod ring;
+// What comes out.
 mod sample;
 mod shortfall;
-mod sideband;
 mod source;
+
+// The kernel's rings and records.
+mod decode;
+mod ring;
+
+// From the options to what is programmed on each CPU.
+mod mechanism;
+mod plan;
+mod rate;
+
+// What the threads follow.
+mod context;
+mod sideband;
 mod tap;
+mod timeline;
+
+// The threads.
+mod namer;
+mod reader;
+
 #[cfg(test)]
 mod tests;
-mod timeline;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 
 use super::decode::{BASIC_FIELDS, field};
 use super::mechanism::{Kind, Mechanism};
-use super::rate::{Bounds, Wish, kernel_limit, unthrottled_clock_period};
+use super::rate::{Bounds, Wish, unthrottled_clock_period};
 use super::{Rate, SampledEvent, Sampling};
 use crate::events::{self, Event};
 use crate::host::{Host, Problem};
@@ -128,15 +128,6 @@ impl SampleArgs {
     /// Checks the call, which needs no privilege. `None` if nothing is to be sampled. `cpus` are
     /// the watched ones, or `None` for all.
     pub fn plan(&self, host: &Host, cpus: Option<&[u32]>) -> Result<Option<Plan>> {
-        self.plan_within(host, cpus, kernel_limit())
-    }
-
-    pub(super) fn plan_within(
-        &self,
-        host: &Host,
-        cpus: Option<&[u32]>,
-        limit_hz: u64,
-    ) -> Result<Option<Plan>> {
         let wrong = |text: String| Err(WrongCall(text).into());
         match (self.sampled.len(), self.first_option()) {
             (0, None) => return Ok(None),
@@ -159,7 +150,7 @@ impl SampleArgs {
                 .map(Rate::Period)
                 .or(self.frequency.map(Rate::Frequency)),
             allow_low_period: self.allow_low_period,
-            limit_hz,
+            limit_hz: host.max_sample_rate(),
         };
         let mut plan = Plan {
             sampling: Sampling {

@@ -128,11 +128,3 @@ impl Wish {
 pub fn unthrottled_clock_period(limit_hz: u64) -> u64 {
     2 * SECOND_NS / limit_hz.max(1)
 }
-
-/// The kernel's current limit on samples a second. It lowers this by itself.
-pub fn kernel_limit() -> u64 {
-    let text = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
-    text.ok()
-        .and_then(|text| text.trim().parse().ok())
-        .unwrap_or(100_000)
-}

@@ -15,7 +15,7 @@ use super::plan::Plan;
 use super::sideband::Sideband;
 use super::tap::Tap;
 use super::timeline::{Spans, Tie, Timeline, Verdict};
-use super::{Rate, Sampling, rate};
+use super::{Rate, Sampling};
 use crate::events::explain_refusal;
 use crate::host::{Host, Problem, monotonic_ns, raise_limits};
 use crate::model::Target;
@@ -62,6 +62,7 @@ fn size(sample: &RawSample) -> usize {
 }
 
 pub struct Reader {
+    host: Host,
     sampling: Sampling,
     taps: Vec<Tap>,
     sideband: Sideband,
@@ -124,6 +125,7 @@ impl Reader {
         sideband.scan(target);
         let now_ns = monotonic_ns();
         let mut reader = Self {
+            host: host.clone(),
             sampling,
             taps,
             sideband,
@@ -226,7 +228,7 @@ impl Reader {
         let rang = self.sideband.drain();
         for tap in &mut self.taps {
             let (event, cpu, always_task) = (tap.event, tap.cpu, tap.is_always_task());
-            tap.drain(|raw| {
+            tap.drain(&self.host, |raw| {
                 let has_room = self.backlog.try_add(size(&raw));
                 if has_room {
                     self.held.push(Tied {
@@ -302,9 +304,9 @@ impl Reader {
         self.settled_ns = until_ns.max(start_ns);
         let mut mapping_gaps = std::mem::take(&mut self.sideband.gaps);
         for tap in &mut self.taps {
-            let mut shortfall = tap
-                .gauge
-                .take(&self.sampling.events[tap.event], rate::kernel_limit);
+            let mut shortfall = tap.gauge.take(&self.sampling.events[tap.event], || {
+                self.host.max_sample_rate()
+            });
             (shortfall.event, shortfall.cpu) = (tap.event, tap.cpu);
             (shortfall.start_ns, shortfall.end_ns) = (start_ns, self.settled_ns);
             shortfall.mapping_gaps = std::mem::take(&mut mapping_gaps);

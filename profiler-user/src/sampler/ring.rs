@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use perf_event_open_sys::bindings::{perf_event_attr, perf_event_mmap_page};
 use rustix::mm::{MapFlags, ProtFlags};
+use rustix::param::page_size;
 
 use crate::events::sys;
 
@@ -122,10 +123,6 @@ impl Drop for Ring {
         // SAFETY: this is the mapping that `open` made, and no borrow of it is left.
         let _ = unsafe { rustix::mm::munmap(self.base.as_ptr().cast(), page_size() + self.size) };
     }
-}
-
-fn page_size() -> usize {
-    rustix::param::page_size()
 }
 
 /// Cuts the two parts of a ring into records. Only a record's body can straddle them.

@@ -6,9 +6,10 @@ use perf_event_open_sys::bindings as abi;
 
 use super::decode::{self, Mode, RawSample, Record};
 use super::mechanism::{Kind, Mechanism};
-use super::rate::{kernel_limit, unthrottled_clock_period};
+use super::rate::unthrottled_clock_period;
 use super::ring::Ring;
 use super::shortfall::Gauge;
+use crate::host::Host;
 use crate::model::Scope;
 
 /// The smallest ring that is tried when locked memory is short.
@@ -103,7 +104,7 @@ impl Tap {
     }
 
     /// Passes on the samples that the event's filters keep. `accept` says whether it had room.
-    pub fn drain(&mut self, mut accept: impl FnMut(RawSample) -> bool) {
+    pub fn drain(&mut self, host: &Host, mut accept: impl FnMut(RawSample) -> bool) {
         let Some(ring) = &mut self.ring else { return };
         let (mechanism, gauge) = (&self.mechanism, &mut self.gauge);
         let was_full = ring.drain(|bytes| {
@@ -128,7 +129,8 @@ impl Tap {
                 Some(Record::LostInHardware(lost)) => gauge.shortfall.lost += lost,
                 // The limit is per tick, so any clock trips it on a CPU whose tick has stopped.
                 // That costs only samples of idle, and no period avoids it.
-                Some(Record::Throttle { .. }) if self.is_idle && is_slow_clock(mechanism) => {}
+                Some(Record::Throttle { .. }) if self.is_idle && is_slow_clock(host, mechanism) => {
+                }
                 Some(Record::Throttle { time_ns }) => gauge.throttled(time_ns),
                 Some(Record::Unthrottle { time_ns }) => gauge.resumed(time_ns),
                 Some(Record::Change { .. }) | None => {}
@@ -138,9 +140,9 @@ impl Tap {
     }
 }
 
-fn is_slow_clock(mechanism: &Mechanism) -> bool {
+fn is_slow_clock(host: &Host, mechanism: &Mechanism) -> bool {
     mechanism.kind == Kind::Clock
-        && mechanism.attr.sample_period >= unthrottled_clock_period(kernel_limit())
+        && mechanism.attr.sample_period >= unthrottled_clock_period(host.max_sample_rate())
 }
 
 /// The ring and `read` both tell of the same drops, and either may be first.

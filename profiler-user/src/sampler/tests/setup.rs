@@ -32,7 +32,7 @@ fn zen4() -> Machine {
         .pmu("ibs_op", 11, &[("format/l3missonly", "config:16")])
 }
 
-fn plan_within(machine: &Machine, words: &str, limit_hz: u64) -> Result<Plan> {
+fn try_plan(machine: &Machine, words: &str) -> Result<Plan> {
     #[derive(clap::Parser)]
     struct Call {
         #[command(flatten)]
@@ -40,22 +40,19 @@ fn plan_within(machine: &Machine, words: &str, limit_hz: u64) -> Result<Plan> {
     }
     let words = format!("record --sample {words}");
     let call: Call = clap::Parser::try_parse_from(words.split(' '))?;
-    Ok(call
-        .args
-        .plan_within(&machine.host(), None, limit_hz)?
-        .unwrap())
+    Ok(call.args.plan(&machine.host(), None)?.unwrap())
 }
 
 fn plan(machine: &Machine, words: &str) -> Plan {
-    plan_within(machine, words, 100_000).unwrap()
+    try_plan(machine, words).unwrap()
 }
 
 pub fn mechanism(machine: &Machine, words: &str) -> Mechanism {
     plan(machine, words).events[0].mechanisms[0].clone()
 }
 
-fn wrong_call(machine: &Machine, words: &str, limit_hz: u64) -> String {
-    let error = plan_within(machine, words, limit_hz).err().unwrap();
+fn wrong_call(machine: &Machine, words: &str) -> String {
+    let error = try_plan(machine, words).err().unwrap();
     error.downcast::<WrongCall>().unwrap().0
 }
 
@@ -195,11 +192,11 @@ fn the_listed_minimum_is_accepted_and_one_less_is_explained() {
             minimum
         );
         let low = format!("{event} -c {}", minimum - 1);
-        let error = wrong_call(&machine, &low, 100_000);
+        let error = wrong_call(&machine, &low);
         assert!(error.contains(&minimum.to_string()) && error.contains("--allow-low-period"));
         plan(&machine, &format!("{low} --allow-low-period"));
     }
-    assert!(wrong_call(&machine, "cpu-clock -F 50000", 100_000).contains("--frequency 20000"));
+    assert!(wrong_call(&machine, "cpu-clock -F 50000").contains("--frequency 20000"));
 }
 
 #[test]
@@ -211,11 +208,11 @@ fn a_period_that_the_kernel_would_raise_is_raised_in_the_trace_too() {
 
 #[test]
 fn frequencies_stay_below_the_kernels_limit() {
-    let machine = Machine::new();
-    let sampling = plan_within(&machine, "page-faults", 500).unwrap().sampling;
+    let machine = Machine::new().file("/proc/sys/kernel/perf_event_max_sample_rate", "500");
+    let sampling = plan(&machine, "page-faults").sampling;
     assert_eq!(sampling.events[0].rate, Rate::Frequency(250));
     assert!(sampling.warnings[0].contains("perf_event_max_sample_rate"));
-    assert!(wrong_call(&machine, "page-faults -F 501", 500).contains("limit of 500"));
+    assert!(wrong_call(&machine, "page-faults -F 501").contains("limit of 500"));
 }
 
 #[test]
@@ -234,6 +231,6 @@ fn a_source_without_samples_is_refused() {
         ("events/tsc", "event=0x00"),
     ];
     let machine = Machine::new().pmu("msr", 9, &files);
-    let error = plan_within(&machine, "msr/tsc/", 100_000).err().unwrap();
+    let error = try_plan(&machine, "msr/tsc/").err().unwrap();
     assert!(format!("{error:#}").contains("takes no samples"));
 }
