@@ -18,9 +18,11 @@ mod symbols;
 mod collector;
 mod sampler;
 
-// From the model to files and people.
-mod trace;
+// From the model to text: tables, JSON, CSV and the screen.
 mod view;
+
+// Trace files, and the reports, exports and comparisons that are made of them.
+mod trace;
 
 // The two front ends, which see everything.
 mod daemon;

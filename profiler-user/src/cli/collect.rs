@@ -1,13 +1,13 @@
 //! The options that say what to count and whom, shared by the commands that collect.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, bail};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, pidfd_open, test_kill_process};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-pub use super::run::RunArgs;
+use super::run::is_alive;
 use crate::collector::{Options, kernel_name};
 use crate::events;
 use crate::host::{Host, format_cpu_list, parse_cpu_list};
@@ -34,7 +34,7 @@ pub struct CountArgs {
 
 impl CountArgs {
     pub fn options(&self, host: &Host, target: Target) -> Result<Options> {
-        let is_watched = |cpu: &u32| target.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu));
+        let is_watched = |cpu: &u32| target.has_cpu(*cpu);
         let mut cpus = host.online_cpus()?;
         cpus.retain(is_watched);
         let mut spared_cpus = match &self.spare_isolated {
@@ -92,13 +92,6 @@ impl TargetArgs {
                 && self.cpus.is_empty())
     }
 
-    /// The names, cut to the length at which the kernel cuts them.
-    pub fn names(&self) -> Vec<Text> {
-        let cut =
-            |name: &OsString| Text::from_bytes(&kernel_name(&Text::from_bytes(name.as_bytes())));
-        self.comms.iter().map(cut).collect()
-    }
-
     /// Checks that what is named exists on this machine.
     pub fn resolve(&self, host: &Host, has_command: bool) -> Result<Target> {
         if self.comms.iter().any(|name| name.is_empty()) {
@@ -124,11 +117,16 @@ impl TargetArgs {
             command: has_command && !self.is_given(),
             pids: self.pids.clone(),
             tids: self.tids.clone(),
-            comms: self.names(),
+            comms: self.comms.iter().map(comm).collect(),
             cgroups: cgroups.collect::<Result<_>>()?,
             cpus,
         })
     }
+}
+
+/// The value of a `--comm`, cut to the length at which the kernel cuts names.
+pub fn comm(name: impl AsRef<OsStr>) -> Text {
+    Text::from_bytes(&kernel_name(&Text::from_bytes(name.as_ref().as_bytes())))
 }
 
 fn cpu_list(host: &Host, option: &str, text: &str) -> Result<Vec<u32>> {
@@ -147,11 +145,6 @@ fn cpu_list(host: &Host, option: &str, text: &str) -> Result<Vec<u32>> {
         bail!(wrong(format!("there is no CPU {cpu}")));
     }
     Ok(cpus)
-}
-
-/// Whether a process or thread has this id. Asks the kernel, as /proc may be another namespace's.
-pub fn is_alive(id: u32) -> bool {
-    Pid::from_raw(id.cast_signed()).is_some_and(|id| test_kill_process(id) != Err(Errno::SRCH))
 }
 
 fn check_process(id: u32) -> Result<()> {

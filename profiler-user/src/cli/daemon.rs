@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 use super::collect::CountArgs;
-use super::output::parse_size;
+use super::units::parse_size;
 use crate::collector::Collector;
 use crate::daemon::client::DEFAULT_SOCKET;
 use crate::daemon::{self, Config};

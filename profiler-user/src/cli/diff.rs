@@ -1,13 +1,12 @@
 //! `diff`
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-use super::output::OutputArgs;
-use super::report::refuse_to_overwrite;
+use super::output::{OutputArgs, refuse_to_overwrite};
+use super::{despite_closed_pipe, tell};
 use crate::trace::diff::{Comparison, Gate, Outcome, Side};
 use crate::view::Format;
 use crate::view::text::terminal;
@@ -67,11 +66,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     .open(false, false)?;
     let written = printer.write_with(|out| comparison.write(out, format, limit, &verdicts));
-    written.or_else(|error| match error.downcast_ref::<io::Error>() {
-        // A closed pipe must not open the gate.
-        Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        _ => Err(error),
-    })?;
+    // A closed pipe must not open the gate.
+    despite_closed_pipe(written)?;
     printer.tell(&comparison.warnings);
 
     let worst = verdicts.iter().map(|verdict| verdict.outcome).max();
@@ -84,7 +80,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Some(Outcome::Unknown) => bail!("cannot judge --fail-above: {}", details.join("; ")),
         Some(Outcome::Failed) => {
             if !shows_verdicts {
-                let _ = writeln!(io::stderr(), "cacheslice: {}", details.join("; "));
+                tell(&details.join("; "));
             }
             Ok(ExitCode::from(GATE_FAILED))
         }

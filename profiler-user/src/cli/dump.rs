@@ -1,13 +1,14 @@
 //! `dump`
 
-use std::io::{self, Write as _};
+use std::io::Write as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 
-use super::output::parse_duration;
+use super::units::parse_duration;
+use super::{tell, warn};
 use crate::daemon::client::{Client, DEFAULT_SOCKET, Extent};
 use crate::model::WrongCall;
 use crate::trace::TraceFile;
@@ -46,36 +47,27 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     // Only a whole dump displaces an older one. The daemon still has the slices.
     file.commit()?;
-    let _ = tell(&args, &stream.extent());
+    describe(&args, &stream.extent());
     Ok(ExitCode::SUCCESS)
 }
 
-fn tell(args: &Args, extent: &Extent) -> io::Result<()> {
-    let mut out = io::stderr();
-    let (path, slices, held) = (
-        &args.output,
-        extent.slices,
-        Duration::from_nanos(extent.duration_ns),
-    );
-    let seconds = held.as_secs_f64();
-    writeln!(
-        out,
-        "cacheslice: saved {seconds:.2} seconds ({slices} slices) to {path:?}"
-    )?;
+fn describe(args: &Args, extent: &Extent) {
+    let (path, held) = (&args.output, Duration::from_nanos(extent.duration_ns));
+    let (seconds, slices) = (held.as_secs_f64(), extent.slices);
+    tell(&format!(
+        "saved {seconds:.2} seconds ({slices} slices) to {path:?}"
+    ));
     if args.last.is_some_and(|last| held < last) {
-        writeln!(
-            out,
-            "cacheslice: warning: that is all that the daemon held, and less than --last asked \
-             for. Unless it has only just started, give it a larger --flight-recorder"
-        )?;
+        warn(
+            "that is all that the daemon held, and less than --last asked for. Unless it has \
+             only just started, give it a larger --flight-recorder",
+        );
     }
     if extent.lost.slices > 0 {
-        writeln!(
-            out,
-            "cacheslice: warning: the daemon fell behind and lost {} slices. The trace marks \
-             where, and its totals include them",
+        warn(format!(
+            "the daemon fell behind and lost {} slices. The trace marks where, and its totals \
+             include them",
             extent.lost.slices
-        )?;
+        ));
     }
-    Ok(())
 }

@@ -7,7 +7,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
-use super::report::{ExcerptArgs, refuse_to_overwrite};
+use super::excerpt::ExcerptArgs;
+use super::output::refuse_to_overwrite;
+use super::warn;
 use crate::model::WrongCall;
 use crate::model::summary::warnings_of;
 use crate::trace::export::{Header, csv, jsonl, parquet, perfetto};
@@ -114,10 +116,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .filter(|it| !warnings.contains(it))
         .for_each(warn);
     Ok(ExitCode::SUCCESS)
-}
-
-fn warn(warning: &String) {
-    super::tell(&format!("warning: {warning}"));
 }
 
 /// Returns the warnings that only reading the samples brings up.

@@ -1,6 +1,14 @@
-//! The command line: a file per subcommand, and the one place that prints errors.
+//! The command line: a module per subcommand, and the one place that prints errors.
 
+// What subcommands share.
 mod collect;
+mod excerpt;
+mod logger;
+mod output;
+mod run;
+mod units;
+
+// The subcommands.
 mod daemon;
 mod diff;
 mod doctor;
@@ -8,12 +16,9 @@ mod dump;
 mod export;
 mod generate;
 mod list;
-mod logger;
-mod output;
 mod pause;
 mod record;
 mod report;
-mod run;
 mod stat;
 mod top;
 
@@ -99,6 +104,18 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
         .chain()
         .filter_map(|cause| cause.downcast_ref::<io::Error>());
     causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// For the last output before an exit status that must stand even if nobody reads it.
+fn despite_closed_pipe(written: anyhow::Result<()>) -> anyhow::Result<()> {
+    match written {
+        Err(error) if is_closed_pipe(&error) => Ok(()),
+        other => other,
+    }
+}
+
+fn warn(warning: impl AsRef<str>) {
+    tell(&format!("warning: {}", warning.as_ref()));
 }
 
 /// Writes to stderr. A message may quote names and paths, so only its line breaks stay live.

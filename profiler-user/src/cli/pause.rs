@@ -1,6 +1,5 @@
 //! `pause` and `resume`
 
-use std::io::{self, Write as _};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -32,6 +31,6 @@ pub fn resume(args: Args) -> Result<ExitCode> {
 }
 
 fn say(outcome: &str) -> Result<ExitCode> {
-    let _ = writeln!(io::stderr(), "cacheslice: {outcome}");
+    super::tell(outcome);
     Ok(ExitCode::SUCCESS)
 }

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use super::collect::{CountArgs, RunArgs, TargetArgs};
-use super::output::{OutputArgs, Printer, parse_interval};
-use super::run::{Outcome, Run, Wake};
+use super::collect::{CountArgs, TargetArgs};
+use super::output::{OutputArgs, Printer};
+use super::run::{Outcome, Run, RunArgs, Wake};
+use super::units::parse_interval;
 use crate::collector::{Collector, Grain};
 use crate::host::Host;
 use crate::model::summary::{Key, Query, Summary};
@@ -165,9 +166,6 @@ impl Stat {
 
     /// The command's exit status stands even if nobody reads the summary.
     fn print_last(&mut self, summary: &Summary, exit: ExitCode) -> Result<ExitCode> {
-        match self.printer.print(summary) {
-            Err(error) if !super::is_closed_pipe(&error) => Err(error),
-            _ => Ok(exit),
-        }
+        super::despite_closed_pipe(self.printer.print(summary)).map(|()| exit)
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Text;
+use super::{Task, Text};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setup {
@@ -20,6 +20,14 @@ pub struct Setup {
     pub wall_offset_ns: i64,
     /// Those that hold for the whole run.
     pub warnings: Vec<String>,
+}
+
+impl Setup {
+    /// The wall-clock time at an instant of CLOCK_MONOTONIC.
+    pub fn wall_time(&self, monotonic_ns: u64) -> jiff::Timestamp {
+        let ns = i128::from(monotonic_ns) + i128::from(self.wall_offset_ns);
+        jiff::Timestamp::from_nanosecond(ns).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,5 +151,25 @@ impl Target {
             && self.tids.is_empty()
             && self.comms.is_empty()
             && self.cgroups.is_empty()
+    }
+
+    pub fn has_cpu(&self, cpu: u32) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu))
+    }
+
+    /// Whether one of the lists names the task itself. Only the kernel knows whose child it is.
+    pub fn lists(&self, task: &Task) -> bool {
+        let is_within = |top: &Text| {
+            let below = task
+                .cgroup
+                .raw()
+                .strip_prefix(top.raw().trim_end_matches('/'));
+            below.is_some_and(|below| below.is_empty() || below.starts_with('/'))
+        };
+        task.pid.is_some_and(|pid| self.pids.contains(&pid))
+            || task.tid.is_some_and(|tid| self.tids.contains(&tid))
+            || self.comms.contains(&task.comm)
+            || self.comms.contains(&task.process_comm)
+            || self.cgroups.iter().any(is_within)
     }
 }

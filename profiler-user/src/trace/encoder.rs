@@ -9,6 +9,7 @@ use zstd::bulk::Compressor;
 
 use super::chunk::{Chunk, Head, Kind, MAGIC, VERSION};
 use super::slices::Builder;
+use crate::model::summary::CommandInfo;
 use crate::model::{Loss, Owner, Setup, Slice, SliceSink, Totals};
 
 /// The fastest ordinary level: the recorder shares the machine with what it measures.
@@ -30,14 +31,8 @@ impl ChunkSink for Vec<Chunk> {
 #[serde(default)]
 pub struct Ending {
     /// There when CMD was the target.
-    pub command: Option<RecordedCommand>,
+    pub command: Option<CommandInfo>,
     pub warnings: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RecordedCommand {
-    pub pid: u32,
-    pub exit_code: Option<i32>,
 }
 
 /// The first bytes of a trace.

@@ -36,28 +36,11 @@ impl<'a> Excerpt<'a> {
     }
 
     pub fn has_cpu(&self, cpu: u32) -> bool {
-        self.filter
-            .cpus
-            .as_ref()
-            .is_none_or(|cpus| cpus.contains(&cpu))
+        self.filter.has_cpu(cpu)
     }
 
     pub fn has_task(&self, task: &Task) -> bool {
-        let Target {
-            pids,
-            tids,
-            comms,
-            cgroups,
-            ..
-        } = self.filter;
-        self.filter.is_every_task()
-            || task.pid.is_some_and(|pid| pids.contains(&pid))
-            || task.tid.is_some_and(|tid| tids.contains(&tid))
-            || comms.contains(&task.comm)
-            || comms.contains(&task.process_comm)
-            || cgroups
-                .iter()
-                .any(|top| is_under(task.cgroup.raw(), top.raw()))
+        self.filter.is_every_task() || self.filter.lists(task)
     }
 
     #[inline]
@@ -149,11 +132,6 @@ impl<'a> Excerpt<'a> {
             warnings,
         })
     }
-}
-
-fn is_under(path: &str, top: &str) -> bool {
-    let rest = path.strip_prefix(top.trim_end_matches('/'));
-    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 struct Filtered<'a, S>(&'a Excerpt<'a>, &'a mut S);

@@ -7,9 +7,10 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-use super::chunk::{Kind, MAX_PAYLOAD, Payload};
+use super::chunk::{MAX_PAYLOAD, Payload};
 use super::reader::Trace;
 use super::scan::Scanner;
+use super::slices::{Decoding, Record, SLICE_KINDS, Slices};
 use super::varint::Malformed;
 
 /// How many chunks are indexed at a time, at 16 bytes each. Each batch costs a pass over the rest
@@ -20,25 +21,12 @@ const MAX_OPEN_BYTES: usize = 16 * MAX_PAYLOAD;
 /// What a cursor takes beside its payload, roughly.
 const CURSOR_BYTES: usize = 1024;
 
-/// Steps through the records of one chunk, which are in time order.
-pub trait Cursor: Sized {
-    /// What the cursors of one merge have in common.
-    type Shared;
-
-    /// A cursor that stands before the first record.
-    fn open(payload: Payload, shared: &mut Self::Shared) -> Result<Self>;
-
-    /// Moves to the next record, and gives its time.
-    fn advance(&mut self) -> Result<Option<u64>>;
-}
-
 /// A chunk's start time and its offset in the file.
 type Place = (u64, u64);
 
-/// The chunks of some kinds, by start time.
+/// The chunks of slices, by start time.
 struct Index<'a> {
     scanner: Scanner<'a>,
-    kinds: &'static [Kind],
     /// The earliest is last.
     batch: Vec<Place>,
     taken: Option<Place>,
@@ -60,7 +48,7 @@ impl Index<'_> {
         let mut earliest = BinaryHeap::from(std::mem::take(&mut self.batch));
         self.scanner.seek(offset);
         while let Some(found) = self.scanner.find()? {
-            let head = found.head().filter(|head| self.kinds.contains(&head.kind));
+            let head = found.head().filter(|head| SLICE_KINDS.contains(&head.kind));
             let place = head.map(|head| (head.start_ns, found.bytes.start));
             earliest.extend(place.filter(|_| place > self.taken));
             if earliest.len() >= BATCH
@@ -83,11 +71,11 @@ impl Index<'_> {
     }
 }
 
-pub struct Merge<'a, C: Cursor> {
+pub struct Merge<'a> {
     index: Index<'a>,
-    shared: C::Shared,
+    decoding: Decoding,
     /// Each with its weight in bytes.
-    cursors: Vec<(C, usize)>,
+    cursors: Vec<(Slices, usize)>,
     /// Places in `cursors` that are spent.
     vacant: Vec<usize>,
     open_bytes: usize,
@@ -96,24 +84,18 @@ pub struct Merge<'a, C: Cursor> {
     queue: BinaryHeap<Reverse<(u64, Option<u32>, usize)>>,
 }
 
-impl<'a, C: Cursor> Merge<'a, C> {
-    pub fn new(
-        trace: &'a Trace,
-        bytes: Range<u64>,
-        kinds: &'static [Kind],
-        shared: C::Shared,
-    ) -> Self {
+impl<'a> Merge<'a> {
+    pub fn new(trace: &'a Trace, bytes: Range<u64>) -> Self {
         let left_from = Some(bytes.start);
         let scanner = trace.scanner(bytes);
         Self {
             index: Index {
                 scanner,
-                kinds,
                 batch: Vec::new(),
                 taken: None,
                 left_from,
             },
-            shared,
+            decoding: Decoding::new(trace.setup().events.len()),
             cursors: Vec::new(),
             vacant: Vec::new(),
             open_bytes: 0,
@@ -121,8 +103,7 @@ impl<'a, C: Cursor> Merge<'a, C> {
         }
     }
 
-    /// The cursor that stands at the next record.
-    pub fn advance(&mut self) -> Result<Option<&C>> {
+    pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
         if let Some(mut top) = self.queue.peek_mut() {
             let Reverse((_, cpu, slot)) = *top;
             let (cursor, weight) = &mut self.cursors[slot];
@@ -142,16 +123,14 @@ impl<'a, C: Cursor> Merge<'a, C> {
         {
             self.open_next()?;
         }
-        Ok(self
-            .queue
-            .peek()
-            .map(|&Reverse((.., slot))| &self.cursors[slot].0))
+        let top = self.queue.peek();
+        Ok(top.map(|&Reverse((.., slot))| self.cursors[slot].0.record()))
     }
 
     fn open_next(&mut self) -> Result<()> {
         let payload = self.index.take()?;
         let (cpu, weight) = (payload.head.cpu, payload.data.len() + CURSOR_BYTES);
-        let mut cursor = C::open(payload, &mut self.shared)?;
+        let mut cursor = Slices::open(payload, &mut self.decoding)?;
         let Some(time_ns) = cursor.advance()? else {
             return Ok(());
         };

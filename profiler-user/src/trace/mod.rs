@@ -4,6 +4,13 @@
 //! alone, so damage costs only the chunks that it touches, and a torn write only what followed
 //! the last checkpoint. The slices between two checkpoints in the file are exactly those by which
 //! the totals grew: any stretch from one checkpoint to another is a trace with real totals.
+//!
+//! | step | modules |
+//! |---|---|
+//! | The format | `varint`, `chunk`, `slices`, `samples` |
+//! | Writing | `encoder`, `file` |
+//! | Reading | `scan`, `reader`, `merge`, `window`, `excerpt` |
+//! | What is made of an [`Excerpt`] | `analysis`, `profile`, `export`, `diff` |
 
 pub mod analysis;
 mod chunk;
@@ -17,7 +24,6 @@ pub mod profile;
 mod reader;
 pub mod samples;
 mod scan;
-mod sheet;
 mod slices;
 #[cfg(test)]
 pub mod synthetic;
@@ -27,10 +33,9 @@ pub mod varint;
 mod window;
 
 pub use chunk::{Chunk, Head, Kind, Payload};
-pub use encoder::{ChunkSink, Encoder, Ending, RecordedCommand, closing, opening};
+pub use encoder::{ChunkSink, Encoder, Ending, closing, opening};
 pub use excerpt::{Accounts, Excerpt};
 pub use file::TraceFile;
 pub use reader::Trace;
-pub use sheet::Sheet;
 pub use slices::Record;
 pub use window::Window;

@@ -6,9 +6,11 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::chunk::{Head, Kind, Payload};
-use super::merge::Cursor;
 use super::varint::{self, Input, Malformed};
 use crate::model::{Counts, End, Loss, Owner, ProcessId, Slice, Task, TaskKey, ThreadId};
+
+/// The chunks that [`Slices`] reads.
+pub const SLICE_KINDS: &[Kind] = &[Kind::SLICES, Kind::DROPPED];
 
 // A record's first byte. Its two low bits index `ENDS`.
 const ENDS: [End; 4] = [End::Preempted, End::Blocked, End::Exited, End::Continued];
@@ -268,12 +270,9 @@ impl Slices {
         self.read = self.data.len() - input.0.len();
         Ok(())
     }
-}
 
-impl Cursor for Slices {
-    type Shared = Decoding;
-
-    fn open(Payload { head, data }: Payload, decoding: &mut Decoding) -> Result<Self> {
+    /// It stands before the first record.
+    pub fn open(Payload { head, data }: Payload, decoding: &mut Decoding) -> Result<Self> {
         let cpu = head.cpu.ok_or(Malformed)?;
         let dropped = head.kind == Kind::DROPPED;
         let mut tasks = Vec::new();
@@ -313,8 +312,9 @@ impl Cursor for Slices {
         })
     }
 
+    /// Moves to the next record, and gives its time.
     #[inline]
-    fn advance(&mut self) -> Result<Option<u64>> {
+    pub fn advance(&mut self) -> Result<Option<u64>> {
         if self.read < self.data.len() {
             self.decode()?;
         } else if !std::mem::take(&mut self.dropped) {

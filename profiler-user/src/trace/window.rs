@@ -6,12 +6,11 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 
 use super::chunk::Kind;
-use super::merge::{Cursor, Merge};
+use super::merge::Merge;
 use super::reader::{Trace, parse};
-use super::slices::{Decoding, Record, Slices};
+use super::slices::{Decoding, Record, SLICE_KINDS, Slices};
 use crate::model::{SliceSink, Totals};
 
-const SLICE_KINDS: &[Kind] = &[Kind::SLICES, Kind::DROPPED];
 /// A reading this old is an earlier checkpoint's.
 const STALE_NS: u64 = 200_000_000;
 
@@ -33,15 +32,6 @@ pub struct Contents {
     pub dropped_slices: u64,
     /// Damage that may have held any number of slices.
     pub unrecognisable_bytes: u64,
-}
-
-/// A window's slices and losses, by start time.
-pub struct InTimeOrder<'a>(Merge<'a, Slices>);
-
-impl InTimeOrder<'_> {
-    pub fn next_record(&mut self) -> Result<Option<Record<'_>>> {
-        Ok(self.0.advance()?.map(Slices::record))
-    }
 }
 
 impl Trace {
@@ -111,14 +101,9 @@ impl Trace {
         Ok(())
     }
 
-    pub fn in_time_order(&self, window: &Window) -> InTimeOrder<'_> {
-        let decoding = Decoding::new(self.setup().events.len());
-        InTimeOrder(Merge::new(
-            self,
-            self.bytes_of(window),
-            SLICE_KINDS,
-            decoding,
-        ))
+    /// A window's slices and losses, by start time.
+    pub fn in_time_order(&self, window: &Window) -> Merge<'_> {
+        Merge::new(self, self.bytes_of(window))
     }
 
     pub fn contents(&self, window: &Window) -> Result<Contents> {

@@ -3,6 +3,7 @@
 pub mod csv;
 pub mod json;
 pub mod number;
+pub mod sheet;
 pub mod table;
 #[cfg(test)]
 mod tests;

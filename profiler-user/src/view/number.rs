@@ -39,6 +39,16 @@ pub fn scaled(mut number: f64) -> String {
     format!("{}{prefix}", fixed(number, decimals))
 }
 
+/// `+1.23k`, `-4`, `0`.
+pub fn signed(number: f64) -> String {
+    let sign = match number {
+        0.0 => "",
+        ..0.0 => "-",
+        _ => "+",
+    };
+    format!("{sign}{}", scaled(number.abs()))
+}
+
 /// To so many decimals, where a small number does not pass for zero.
 fn fixed(number: f64, decimals: usize) -> String {
     let least = 0.1f64.powi(decimals as i32);

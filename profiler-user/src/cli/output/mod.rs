@@ -3,13 +3,13 @@
 mod printer;
 #[cfg(test)]
 mod tests;
-mod units;
 
-use std::path::PathBuf;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 pub use printer::Printer;
-pub use units::{parse_duration, parse_interval, parse_size};
 
 use crate::model::summary::{Key, Query, Sort, columns};
 use crate::model::{EventInfo, WrongCall};
@@ -99,6 +99,24 @@ impl OutputArgs {
     /// first summary is printed. With `streaming`, more than one may be.
     pub fn open(&self, to_stderr: bool, streaming: bool) -> Result<Printer> {
         Printer::open(self.output.as_deref(), self.format, to_stderr, streaming)
+    }
+}
+
+pub fn refuse_to_overwrite(input: &Path, output: Option<&Path>) -> Result<(), WrongCall> {
+    let identity = |path: &Path| {
+        let found = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        Some((found.dev(), found.ino()))
+    };
+    let read = identity(if input == Path::new("-") {
+        Path::new("/dev/stdin")
+    } else {
+        input
+    });
+    match output {
+        Some(output) if read.is_some() && identity(output) == read => Err(WrongCall(format!(
+            "-o {output:?} would overwrite the input. Choose another name"
+        ))),
+        _ => Ok(()),
     }
 }
 

@@ -9,13 +9,13 @@ use anyhow::{Context, Result};
 use super::Args;
 use super::progress::{Amount, Progress};
 use crate::cli::run::{Run, Wake};
-use crate::cli::tell;
+use crate::cli::warn;
 use crate::collector::Collector;
 use crate::host::Host;
-use crate::model::summary::{CommandInfo, warnings_of};
+use crate::model::summary::warnings_of;
 use crate::model::{Setup, Totals};
 use crate::trace::samples::SampleRecorder;
-use crate::trace::{Encoder, Ending, RecordedCommand, TraceFile, closing, opening};
+use crate::trace::{Encoder, Ending, TraceFile, closing, opening};
 
 /// The grain of a time window, and about all that kill -9 costs.
 const CHECKPOINT_PERIOD: Duration = Duration::from_millis(250);
@@ -40,10 +40,7 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     setup.warnings.extend_from_slice(samples.warnings());
     file.write_all(&opening(&setup)?)
         .with_context(|| args.cannot_write())?;
-    setup
-        .warnings
-        .iter()
-        .for_each(|warning| tell(&format!("warning: {warning}")));
+    setup.warnings.iter().for_each(warn);
 
     let mut run = Run::begin(&args.run, &mut collector)?;
     let mut due = Instant::now();
@@ -57,8 +54,10 @@ pub fn record(args: &Args) -> Result<ExitCode> {
         encoder,
         has_origin: false,
     };
-    recorder.encoder.note(&ending(run.command(), Vec::new()))?;
-
+    recorder.encoder.note(&Ending {
+        command: run.command(),
+        warnings: Vec::new(),
+    })?;
     recorder.samples.begin(&mut recorder.encoder)?;
 
     let progress = Progress::new(args);
@@ -81,7 +80,10 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     if amount.slices == Some(0) && totals.lost.slices == 0 {
         own_warnings.push("no task of the target ran on a watched CPU while recording".into());
     }
-    let ending = ending(outcome.command, own_warnings);
+    let ending = Ending {
+        command: outcome.command,
+        warnings: own_warnings,
+    };
     let file = recorder.encoder.sink();
     file.write_all(&closing(&setup, &ending)?)
         .with_context(|| args.cut_short())?;
@@ -106,11 +108,6 @@ pub fn record(args: &Args) -> Result<ExitCode> {
 
 fn default_ring_bytes(cpus: usize) -> u32 {
     ((32 << 20) / cpus.next_power_of_two()).clamp(1 << 20, 8 << 20) as u32
-}
-
-fn ending(command: Option<CommandInfo>, warnings: Vec<String>) -> Ending {
-    let command = command.map(|CommandInfo { pid, exit_code }| RecordedCommand { pid, exit_code });
-    Ending { command, warnings }
 }
 
 struct Recorder<'a> {

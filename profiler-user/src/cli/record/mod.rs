@@ -10,9 +10,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::collect::{CountArgs, RunArgs, TargetArgs};
-use super::output::parse_size;
-use super::report::DEFAULT_TRACE;
+use super::collect::{CountArgs, TargetArgs};
+use super::excerpt::DEFAULT_TRACE;
+use super::run::RunArgs;
+use super::units::parse_size;
 use crate::model::WrongCall;
 use crate::sampler::SampleArgs;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Args;
-use crate::cli::tell;
+use crate::cli::{tell, warn};
 use crate::view::number;
 
 /// How much has been recorded.
@@ -71,8 +71,6 @@ impl<'a> Progress<'a> {
         if !self.quiet {
             tell(&format!("wrote {:?}: {}", self.path, amount.describe()));
         }
-        warnings
-            .iter()
-            .for_each(|warning| tell(&format!("warning: {warning}")));
+        warnings.iter().for_each(warn);
     }
 }

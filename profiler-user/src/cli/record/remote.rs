@@ -12,14 +12,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::Args;
 use super::progress::{Amount, Progress};
 use crate::cli::collect::{CountArgs, TargetArgs};
-use crate::cli::run::{Command, Signals};
+use crate::cli::run::Job;
 use crate::daemon::client::{Client, TraceStream};
 use crate::host::raise_limits;
 use crate::model::WrongCall;
 use crate::trace::TraceFile;
 
-/// How long CMD gets to end after it has been asked to.
-const GRACE: Duration = Duration::from_secs(2);
 /// How soon it is noticed that the stream has failed.
 const LOOK_PERIOD: Duration = Duration::from_millis(200);
 
@@ -28,20 +26,16 @@ pub fn record(args: &Args, socket: &Path) -> Result<ExitCode> {
     let mut file = TraceFile::create(&args.output)?;
     let client = Client::connect(socket)?;
     let mut warnings = client.setup().warnings.clone();
-    let mut run = RemoteRun {
-        signals: Signals::catch()?,
-        command: None,
-        signal: None,
-    };
+    let (mut job, limits) = (Job::new()?, raise_limits(0)?);
     let mut stream = match args.run.delay.filter(|delay| !delay.is_zero()) {
         None => {
             let stream = client.record()?;
-            run.spawn(args)?;
+            job.spawn(&args.run.command, limits)?;
             stream
         }
         Some(delay) => {
-            run.spawn(args)?;
-            if run.wait(Some(delay), || false)? {
+            job.spawn(&args.run.command, limits)?;
+            if wait(&mut job, Some(Instant::now() + delay), || false)? {
                 bail!(
                     "the run ended during its delay, so nothing was recorded. Give a shorter --delay"
                 );
@@ -49,24 +43,25 @@ pub fn record(args: &Args, socket: &Path) -> Result<ExitCode> {
             client.record()?
         }
     };
-    if let Some(command) = run.command.as_ref().filter(|_| !args.target.is_given()) {
+    if let Some(command) = job.child().filter(|_| !args.target.is_given()) {
         warnings.push(format!(
             "a daemon records every task, so CMD only set how long. `report -p {}` shows it alone",
-            command.info().pid
+            command.pid
         ));
     }
 
     let (stopper, progress) = (stream.stopper()?, Progress::new(args));
+    job.end_after(args.run.duration);
     thread::scope(|scope| {
         let copier = scope.spawn(|| copy(&mut stream, &mut file, args, &progress));
-        let waited = run.wait(args.run.duration, || copier.is_finished());
+        let waited = wait(&mut job, None, || copier.is_finished());
         stopper.stop();
         copier
             .join()
             .map_err(|_| anyhow!("recording broke down; please report this"))?
             .and(waited)
     })?;
-    let exit = run.finish()?;
+    let exit = job.finish()?;
 
     let extent = stream.extent();
     warnings.extend_from_slice(&extent.warnings);
@@ -152,74 +147,21 @@ fn copy(
     Ok(())
 }
 
-/// CMD and the signals, where there is no collector to look after.
-struct RemoteRun {
-    signals: &'static Signals,
-    command: Option<Command>,
-    signal: Option<i32>,
-}
-
-impl RemoteRun {
-    fn spawn(&mut self, args: &Args) -> Result<()> {
-        if !args.run.command.is_empty() {
-            self.command = Some(Command::spawn(&args.run.command, raise_limits(0)?)?);
+/// Returns whether the run is over, rather than `until` reached.
+fn wait(job: &mut Job, until: Option<Instant>, has_failed: impl Fn() -> bool) -> Result<bool> {
+    while !job.is_over()? && !has_failed() {
+        let now = Instant::now();
+        if until.is_some_and(|until| now >= until) {
+            return Ok(false);
         }
-        Ok(())
+        let deadlines = [until, job.ends_at()].into_iter().flatten();
+        let next = deadlines.fold(now + LOOK_PERIOD, Instant::min);
+        let timeout = Timespec::try_from(next.saturating_duration_since(now))?;
+        // However it ends, it is time to look again.
+        let _ = poll(
+            &mut [PollFd::new(job.signals, PollFlags::IN)],
+            Some(&timeout),
+        );
     }
-
-    /// Returns whether the run is over before its time.
-    fn wait(&mut self, time: Option<Duration>, has_failed: impl Fn() -> bool) -> Result<bool> {
-        let mut until = time.map(|time| Instant::now() + time);
-        loop {
-            for caught in self.signals.pending() {
-                let is_first = self.signal.replace(caught.number).is_none();
-                let Some(command) = self.command.as_ref().filter(|_| is_first) else {
-                    return Ok(true);
-                };
-                // The terminal signals the command itself.
-                if !caught.is_from_terminal {
-                    command.signal(caught.number);
-                }
-                until = Some(Instant::now() + GRACE);
-            }
-            if has_failed()
-                || self
-                    .command
-                    .as_mut()
-                    .map_or(Ok(false), Command::has_exited)?
-            {
-                return Ok(true);
-            }
-            let left = until.map_or(LOOK_PERIOD, |until| {
-                until.saturating_duration_since(Instant::now())
-            });
-            if left.is_zero() {
-                return Ok(self.signal.is_some());
-            }
-            let timeout = Timespec::try_from(left.min(LOOK_PERIOD))?;
-            // However it ends, it is time to look again.
-            let _ = poll(
-                &mut [PollFd::new(self.signals, PollFlags::IN)],
-                Some(&timeout),
-            );
-        }
-    }
-
-    fn finish(&mut self) -> Result<ExitCode> {
-        let Some(command) = &mut self.command else {
-            return Ok(ExitCode::SUCCESS);
-        };
-        command.end(GRACE)?;
-        let unfinished = 128 + self.signal.unwrap_or(libc::SIGTERM);
-        Ok(ExitCode::from(
-            command.info().exit_code.unwrap_or(unfinished) as u8,
-        ))
-    }
-}
-
-/// A run that fails leaves no command behind.
-impl Drop for RemoteRun {
-    fn drop(&mut self) {
-        let _ = self.finish();
-    }
+    Ok(true)
 }

@@ -1,7 +1,5 @@
 //! `report`
 
-mod excerpt;
-mod moment;
 mod samples;
 
 use std::process::ExitCode;
@@ -9,16 +7,18 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-pub use self::excerpt::{DEFAULT_TRACE, ExcerptArgs, refuse_to_overwrite};
-use super::output::{OutputArgs, Printer, parse_interval};
+use super::excerpt::ExcerptArgs;
+use super::output::{OutputArgs, Printer, refuse_to_overwrite};
+use super::units::parse_interval;
 use crate::model::WrongCall;
 use crate::model::summary::{Key, Query, Summary};
+use crate::trace::Excerpt;
 use crate::trace::analysis::neighbours::{Neighbours, Per};
 use crate::trace::analysis::percentiles::Percentiles;
 use crate::trace::analysis::summarise;
 use crate::trace::analysis::worst::Worst;
-use crate::trace::{Excerpt, Sheet};
-use crate::view::Format;
+use crate::view::sheet::Sheet;
+use crate::view::{Format, csv};
 
 const PERCENTILE_TABLE_ROWS: usize = 5;
 
@@ -192,11 +192,8 @@ impl Report<'_> {
     }
 
     fn print_csv(&mut self, sheet: &Sheet, summary: &Summary) -> Result<()> {
-        let leading = [
-            ("time", format!("{:.3}", summary.end_time())),
-            ("duration_ns", summary.duration_ns.to_string()),
-            ("incomplete", summary.selected.is_incomplete().to_string()),
-        ];
+        let mut leading = csv::leading(summary);
+        leading.push(("incomplete", summary.selected.is_incomplete().to_string()));
         let with_header = std::mem::take(&mut self.is_first);
         self.printer
             .write_with(|out| sheet.write_csv(out, &leading, with_header))?;

@@ -1,6 +1,7 @@
 //! One run of a collector: its command, its delay and duration, and the signals that end it.
 
 mod command;
+mod job;
 mod signals;
 mod watch;
 
@@ -10,20 +11,17 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-pub use command::CommandFailed;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::Signal;
 
-pub use self::command::Command;
-pub use self::signals::Signals;
+use self::command::Command;
+pub use self::command::CommandFailed;
+pub use self::job::Job;
 use self::watch::TargetWatch;
-use super::output::{parse_duration, parse_interval};
+pub use self::watch::is_alive;
+use super::units::{parse_duration, parse_interval};
 use crate::collector::Collector;
 use crate::model::summary::CommandInfo;
-
-/// How long a command gets to end after it has been asked to.
-const GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "How long")]
@@ -63,24 +61,18 @@ pub struct Outcome {
 }
 
 pub struct Run {
-    signals: &'static Signals,
-    command: Option<Command>,
+    job: Job,
     is_target: bool,
     watch: Option<TargetWatch>,
-    ends_at: Option<Instant>,
-    signal: Option<i32>,
 }
 
 impl Run {
     /// Starts CMD and, after the delay, the collector.
     pub fn begin(args: &RunArgs, collector: &mut Collector) -> Result<Self> {
         let mut run = Self {
-            signals: Signals::catch()?,
-            command: None,
+            job: Job::new()?,
             is_target: collector.setup().target.command,
             watch: None,
-            ends_at: None,
-            signal: None,
         };
         if run.is_target {
             collector.arm()?;
@@ -89,9 +81,7 @@ impl Run {
         if delay.is_none() {
             collector.start()?;
         }
-        if !args.command.is_empty() {
-            run.command = Some(Command::spawn(&args.command, collector.saved_limits())?);
-        }
+        run.job.spawn(&args.command, collector.saved_limits())?;
         if let Some(delay) = delay {
             let until = Instant::now() + delay;
             loop {
@@ -106,26 +96,25 @@ impl Run {
             }
             collector.start()?;
         }
-        run.ends_at = args.duration.map(|duration| Instant::now() + duration);
+        run.job.end_after(args.duration);
         Ok(run)
     }
 
     /// Without a CMD, also ends the run once all that `-p` and `-t` name has exited, as perf does.
     pub fn end_with_target(&mut self, collector: &Collector) {
-        if self.command.is_none() {
+        if self.job.child().is_none() {
             self.watch = TargetWatch::new(&collector.setup().target);
         }
     }
 
     /// CMD, if it is the target.
     pub fn command(&self) -> Option<CommandInfo> {
-        let command = self.command.as_ref().filter(|_| self.is_target);
-        command.map(Command::info)
+        self.job.child().filter(|_| self.is_target)
     }
 
     /// Whether the run is known to be over by then.
     pub fn ends_before(&self, time: Instant) -> bool {
-        self.ends_at.is_some_and(|end| end <= time)
+        self.job.ends_at().is_some_and(|end| end <= time)
     }
 
     /// Keeps the collector serviced until something needs the caller.
@@ -138,10 +127,10 @@ impl Run {
                 return Ok(Wake::Deadline);
             }
             let next_look = self.watch.as_ref().map(TargetWatch::next_look);
-            let deadlines = [until, self.ends_at, next_look].into_iter().flatten();
+            let deadlines = [until, self.job.ends_at(), next_look].into_iter().flatten();
             let left = (deadlines.fold(collector.due(), Instant::min))
                 .saturating_duration_since(Instant::now());
-            let fds = [collector.wake_fd(), self.signals.as_fd()];
+            let fds = [collector.wake_fd(), self.job.signals.as_fd()];
             let mut fds = fds.each_ref().map(|fd| PollFd::new(fd, PollFlags::IN));
             match poll(&mut fds, Some(&Timespec::try_from(left)?)) {
                 Ok(_) | Err(Errno::INTR) => {}
@@ -156,59 +145,26 @@ impl Run {
     }
 
     fn is_over(&mut self, collector: &mut Collector) -> Result<bool> {
-        for caught in self.signals.pending() {
-            // A second signal ends the wait for the command.
-            let is_first = self.signal.replace(caught.number).is_none();
-            let mut grace = Duration::ZERO;
-            if let Some(command) = self.command.as_ref().filter(|_| is_first) {
-                grace = GRACE;
-                // The terminal signals the command itself.
-                if !caught.is_from_terminal {
-                    command.signal(caught.number);
-                }
-            }
-            self.ends_at = Some(Instant::now() + grace);
+        let is_over = self.job.is_over()?;
+        let has_exited = self.command().is_some_and(|it| it.exit_code.is_some());
+        let was_killed = self.job.command.as_ref().is_some_and(Command::was_killed);
+        if has_exited && !collector.see_command_out()? && !was_killed {
+            bail!(
+                "the kernel skipped our hook at the command's exec, so the command was not \
+                 counted. Run it again"
+            );
         }
-        if let Some(command) = &mut self.command
-            && command.has_exited()?
-        {
-            if self.is_target && !collector.see_command_out()? && !command.was_killed() {
-                bail!(
-                    "the kernel skipped our hook at the command's exec, so the command was not \
-                     counted. Run it again"
-                );
-            }
-            return Ok(true);
-        }
-        Ok(self.ends_at.is_some_and(|end| Instant::now() >= end)
-            || self.watch.as_mut().is_some_and(TargetWatch::has_ended))
+        Ok(is_over || self.watch.as_mut().is_some_and(TargetWatch::has_ended))
     }
 
     /// Ends CMD if it still runs. Call it once the collector has stopped.
     pub fn finish(mut self) -> Result<Outcome> {
-        self.end_command()?;
-        let child = self.command.as_ref().map(Command::info);
-        let unfinished = 128 + self.signal.unwrap_or(Signal::TERM.as_raw());
-        let code = child.map_or(0, |child| child.exit_code.unwrap_or(unfinished));
+        let exit = self.job.finish()?;
         Ok(Outcome {
             command: self.command(),
-            child,
-            exit: ExitCode::from(code as u8),
-            was_interrupted: self.signal.is_some() || !self.signals.pending().is_empty(),
+            child: self.job.child(),
+            exit,
+            was_interrupted: self.job.was_interrupted(),
         })
-    }
-
-    fn end_command(&mut self) -> Result<()> {
-        match &mut self.command {
-            Some(command) => command.end(GRACE),
-            None => Ok(()),
-        }
-    }
-}
-
-/// A run that fails leaves no command behind.
-impl Drop for Run {
-    fn drop(&mut self) {
-        let _ = self.end_command();
     }
 }

@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, pidfd_open, test_kill_process};
 
-use crate::cli::collect::is_alive;
 use crate::model::Target;
 
 /// Before Linux 6.9 a thread's exit cannot be waited for, so all are looked at this often.
@@ -55,4 +54,9 @@ impl TargetWatch {
         }
         self.processes.is_empty() && self.threads.is_empty()
     }
+}
+
+/// Whether a process or thread has this id. Asks the kernel, as /proc may be another namespace's.
+pub fn is_alive(id: u32) -> bool {
+    Pid::from_raw(id.cast_signed()).is_some_and(|id| test_kill_process(id) != Err(Errno::SRCH))
 }

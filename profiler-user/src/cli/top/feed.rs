@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::remote::Remote;
-use crate::cli::collect::RunArgs;
-use crate::cli::run::{Run, Wake};
+use crate::cli::despite_closed_pipe;
+use crate::cli::run::{Run, RunArgs, Wake};
 use crate::collector::{Collector, Options};
 use crate::host::Host;
 use crate::model::summary::CommandInfo;
@@ -189,12 +189,9 @@ fn collect(
     }
     let last = collector.stop()?;
     let outcome = run.finish()?;
-    match sink(Update::Interval(last, outcome.command)) {
-        // The command's exit status stands even if nobody reads the last summary.
-        Err(error) if !crate::cli::is_closed_pipe(&error) => Err(error),
-        _ => Ok(Ending {
-            exit: outcome.exit,
-            command: outcome.command,
-        }),
-    }
+    despite_closed_pipe(sink(Update::Interval(last, outcome.command)))?;
+    Ok(Ending {
+        exit: outcome.exit,
+        command: outcome.command,
+    })
 }

@@ -17,7 +17,8 @@ use signal_hook::low_level::raise;
 
 use super::console::Console;
 use super::feed::{Ending, Feed, Pace, Update};
-use crate::cli::output::{OutputArgs, parse_interval};
+use crate::cli::output::OutputArgs;
+use crate::cli::units::parse_interval;
 use crate::model::Text;
 use crate::model::summary::{Query, Summary};
 use crate::view::top::{App, Effect, Ledger, Process, Snapshot, Theme};
@@ -176,13 +177,12 @@ fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
 
 fn publish(feed: Feed, mailbox: Mailbox, sender: Sender<Message>) -> Result<()> {
     spawn("source", move || {
-        let source = feed.source.name();
         let mut ledger: Option<Ledger> = None;
         let mut sink = |update| {
             match (update, &mut ledger) {
                 (Update::Start(setup), old) => {
                     let restarts = old.as_ref().map_or(0, |old| old.snapshot().restarts + 1);
-                    *old = Some(Ledger::new(setup, source.clone(), restarts));
+                    *old = Some(Ledger::new(setup, restarts));
                 }
                 (Update::Interval(interval, _), Some(ledger)) => ledger.add(interval),
                 (Update::Warning(warning), Some(ledger)) => ledger.warn(warning),

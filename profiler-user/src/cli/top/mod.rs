@@ -14,8 +14,10 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail};
 
 use self::feed::{Feed, Pace, Source, Update};
-use super::collect::{CountArgs, RunArgs, TargetArgs};
-use super::output::{OutputArgs, Printer, parse_interval};
+use super::collect::{CountArgs, TargetArgs};
+use super::output::{OutputArgs, Printer};
+use super::run::RunArgs;
+use super::units::parse_interval;
 use crate::daemon::client::{Client, DEFAULT_SOCKET};
 use crate::host::Host;
 use crate::model::summary::{Query, Summary};

@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::feed::{LOOK, Pace, Sink, Update};
 use super::selection::Selection;
-use crate::cli::collect::RunArgs;
+use crate::cli::run::RunArgs;
 use crate::daemon::client::{Client, Namespaces, Watch};
 use crate::model::{EventInfo, Target};
 

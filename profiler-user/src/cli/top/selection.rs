@@ -3,23 +3,21 @@
 use anyhow::{Result, ensure};
 
 use crate::daemon::client::{Namespaces, has_lost_cgroup, has_lost_identity};
-use crate::model::{Interval, Setup, Target, Task, Text};
+use crate::model::{Interval, Setup, Target, Task};
 
 const FOLDED: &str = "The daemon had summed up tasks that exited before top fetched them, so some \
     of the target may be missing from the rows. Give a shorter -d, and do not suspend top.";
 
 pub struct Selection {
     target: Target,
-    /// Those of the target that have not ended. After that, the number may be someone else's.
-    pids: Vec<u32>,
-    tids: Vec<u32>,
+    /// Without the pids and tids that have ended, as those numbers may now be someone else's.
+    left: Target,
 }
 
 impl Selection {
     pub fn new(target: Target) -> Self {
         Self {
-            pids: target.pids.clone(),
-            tids: target.tids.clone(),
+            left: target.clone(),
             target,
         }
     }
@@ -28,7 +26,7 @@ impl Selection {
     pub fn check(&self, here: Namespaces, daemon: Namespaces) -> Result<()> {
         let agree = |a: Option<u64>, b: Option<u64>| a.zip(b).is_none_or(|(a, b)| a == b);
         ensure!(
-            (self.pids.is_empty() && self.tids.is_empty()) || agree(here.pid, daemon.pid),
+            (self.left.pids.is_empty() && self.left.tids.is_empty()) || agree(here.pid, daemon.pid),
             "the daemon is in another pid namespace, where -p and -t would name other tasks. Use \
              --comm, or run top where the daemon runs"
         );
@@ -66,12 +64,14 @@ impl Selection {
             .tasks
             .iter()
             .any(|entry| self.may_hide(&entry.task));
-        interval.tasks.retain(|entry| self.admits(&entry.task));
+        interval.tasks.retain(|entry| self.left.lists(&entry.task));
         for entry in &interval.tasks {
             let task = &entry.task;
-            self.pids
+            self.left
+                .pids
                 .retain(|&pid| !entry.process_exited || task.pid != Some(pid));
-            self.tids
+            self.left
+                .tids
                 .retain(|&tid| !entry.thread_exited || task.tid != Some(tid));
         }
         is_unsure.then_some(FOLDED)
@@ -79,37 +79,17 @@ impl Selection {
 
     /// Whether no task can be selected any more.
     pub fn has_ended(&self) -> bool {
-        let Target { comms, cgroups, .. } = &self.target;
-        !self.target.is_every_task()
-            && comms.is_empty()
-            && cgroups.is_empty()
-            && self.pids.is_empty()
-            && self.tids.is_empty()
+        !self.target.is_every_task() && self.left.is_every_task()
     }
 
     fn may_hide(&self, task: &Task) -> bool {
         // Folded threads keep their process's pid.
-        let needs_identity = (!self.pids.is_empty() && task.pid.is_none())
-            || !self.tids.is_empty()
+        let needs_identity = (!self.left.pids.is_empty() && task.pid.is_none())
+            || !self.left.tids.is_empty()
             || !self.target.comms.is_empty();
         let is_blurred = (needs_identity && has_lost_identity(task))
             || (!self.target.cgroups.is_empty() && has_lost_cgroup(task));
-        is_blurred && !self.admits(task)
-    }
-
-    fn admits(&self, task: &Task) -> bool {
-        let is_within = |root: &Text| {
-            let below = task
-                .cgroup
-                .raw()
-                .strip_prefix(root.raw().trim_end_matches('/'));
-            below.is_some_and(|below| below.is_empty() || below.starts_with('/'))
-        };
-        task.pid.is_some_and(|pid| self.pids.contains(&pid))
-            || task.tid.is_some_and(|tid| self.tids.contains(&tid))
-            || self.target.comms.contains(&task.comm)
-            || self.target.comms.contains(&task.process_comm)
-            || self.target.cgroups.iter().any(is_within)
+        is_blurred && !self.left.lists(task)
     }
 }
 

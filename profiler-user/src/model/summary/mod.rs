@@ -13,6 +13,8 @@ mod runs;
 mod tests;
 mod warnings;
 
+use serde::{Deserialize, Serialize};
+
 pub use query::{Key, Query, Sort};
 pub use rows::{Coverage, Figures, Row, cgroup_ancestor, group_cpus, group_irqs, group_tasks};
 pub use runs::{RunFigures, Spread};
@@ -23,7 +25,7 @@ use super::{Counts, Interval, Setup, Totals, Usage};
 /// Members to add to a JSON object.
 pub type Extra = serde_json::Map<String, serde_json::Value>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CommandInfo {
     pub pid: u32,
     /// `None` while it runs.
@@ -159,8 +161,7 @@ impl Summary {
 
     /// The wall-clock time at which the span ended.
     pub fn end_time(&self) -> jiff::Timestamp {
-        let ns = i128::from(self.totals.end_ns) + i128::from(self.setup.wall_offset_ns);
-        jiff::Timestamp::from_nanosecond(ns).unwrap_or_default()
+        self.setup.wall_time(self.totals.end_ns)
     }
 }
 

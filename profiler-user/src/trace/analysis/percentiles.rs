@@ -9,8 +9,8 @@ use crate::model::summary::Summary;
 use crate::model::summary::columns::labels;
 use crate::model::{EventInfo, Loss, Owner, Slice, SliceSink, TaskUsage};
 use crate::trace::Excerpt;
-use crate::trace::sheet::{Cell, Sheet};
 use crate::view::number;
+use crate::view::sheet::{Cell, Sheet};
 
 const NAMES: [&str; 5] = ["p50", "p90", "p99", "p99.9", "max"];
 const THOUSANDTHS: [u64; 5] = [500, 900, 990, 999, 1000];

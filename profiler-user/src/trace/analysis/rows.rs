@@ -30,8 +30,8 @@ pub fn summarise(excerpt: &Excerpt<'_>, query: &Query) -> Result<(Summary, Vec<T
         .command
         .filter(|_| setup.target.command)
         .map(|command| CommandInfo {
-            pid: command.pid,
             exit_code: command.exit_code.filter(|_| is_over),
+            ..command
         });
     let mut summary = Summary::new(&setup, &interval, query, command);
     let from_totals = query.by == [Key::Cpu] && !by_cpu;

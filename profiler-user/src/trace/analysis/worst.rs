@@ -10,9 +10,9 @@ use crate::model::summary::{Coverage, Figures, Row, Summary};
 use crate::model::{Loss, Owner, Slice, SliceSink, Task};
 use crate::trace::Excerpt;
 use crate::trace::export::{Identity, end_name, measured};
-use crate::trace::sheet::{Cell, Sheet};
 use crate::view::json::NamedCounts;
 use crate::view::number;
+use crate::view::sheet::{Cell, Sheet};
 
 pub struct Worst {
     column: Column,

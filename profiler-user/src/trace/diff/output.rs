@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::{Change, Comparison, Figure, Named, Outcome, Side, Verdict};
-use crate::trace::sheet::{Cell, Sheet, signed};
+use crate::view::sheet::{Cell, Sheet};
+use crate::view::table::write_notes;
 use crate::view::text::terminal;
 use crate::view::{Format, json, number};
 
@@ -67,11 +68,8 @@ impl Comparison {
             Outcome::Unknown => ("UNKNOWN", &verdict.detail),
             Outcome::Failed => ("FAILED", &verdict.detail),
         });
-        for (place, (label, text)) in warnings.chain(verdicts).enumerate() {
-            let gap = if place == 0 { "\n" } else { "" };
-            writeln!(out, "{gap}{label}: {}", terminal(text))?;
-        }
-        Ok(())
+        let notes = warnings.chain(verdicts);
+        write_notes(out, notes.map(|(label, text)| format!("{label}: {text}")))
     }
 
     fn sheet(&self, named: &[Named]) -> Sheet {
@@ -159,7 +157,7 @@ fn cells(change: &Change) -> Vec<Cell> {
         change.difference(),
         |difference| match change.is_ratio {
             true => format!("{difference:+.4}"),
-            false => signed(difference),
+            false => number::signed(difference),
         },
     ));
     let finite = Cell::figure(change.percent().filter(|it| it.is_finite()), percent);

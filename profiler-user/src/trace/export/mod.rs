@@ -11,7 +11,8 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::{Accounts, Excerpt, RecordedCommand};
+use super::{Accounts, Excerpt};
+use crate::model::summary::CommandInfo;
 use crate::model::{Counts, End, Lost, Owner, Setup, Slice, TaskKey};
 
 /// The columns of CSV and Parquet that come before the counts.
@@ -40,7 +41,7 @@ pub struct Header {
     #[serde(flatten)]
     setup: Setup,
     #[serde(skip_serializing_if = "Option::is_none")]
-    command: Option<RecordedCommand>,
+    command: Option<CommandInfo>,
     lost: Lost,
 }
 

@@ -9,8 +9,8 @@ use super::rows::{Profile, Row, RowKey, has_data};
 use crate::model::summary::{Key, Summary};
 use crate::sampler::{Context, Rate};
 use crate::symbols::Location;
-use crate::view::json;
 use crate::view::text::csv_cell;
+use crate::view::{csv, json};
 
 fn hex(address: Option<u64>) -> Value {
     address.map(|address| format!("{address:#x}")).into()
@@ -191,26 +191,14 @@ pub fn write_csv(
     summary: &Summary,
     with_header: bool,
 ) -> io::Result<()> {
-    // In memory first, because the csv crate's errors hide the kind of a closed pipe.
-    let mut csv = csv::Writer::from_writer(Vec::new());
-    if with_header {
-        let names = fields(profile, None, &Row::default())
-            .into_iter()
-            .map(|(name, _)| name);
-        csv.write_record(
-            ["time".into(), "duration_ns".into()]
-                .into_iter()
-                .chain(names),
-        )?;
-    }
-    let leading = [
-        format!("{:.3}", summary.end_time()),
-        summary.duration_ns.to_string(),
-    ];
-    for row in shown(profile) {
-        csv.write_record(leading.iter().cloned().chain(row.values().map(cell)))?;
-    }
-    out.write_all(&csv.into_inner().map_err(csv::IntoInnerError::into_error)?)
+    let (names, leading): (Vec<_>, Vec<_>) = csv::leading(summary).into_iter().unzip();
+    let blank = fields(profile, None, &Row::default());
+    let header = names.into_iter().chain(blank.keys().map(String::as_str));
+    let lines = shown(profile).map(|row| {
+        let cells = row.into_iter().map(|(_, value)| cell(&value));
+        leading.iter().cloned().chain(cells)
+    });
+    csv::write_lines(out, with_header.then_some(header), lines)
 }
 
 /// Lists are separated by spaces.

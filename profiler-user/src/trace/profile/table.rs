@@ -11,7 +11,7 @@ use crate::model::summary::{Key, Summary};
 use crate::sampler::Rate;
 use crate::symbols::Location;
 use crate::view::number::exact;
-use crate::view::table::{Align, Grid};
+use crate::view::table::{Align, Grid, write_notes};
 use crate::view::text::terminal;
 
 const DEFAULT_ROWS: usize = 25;
@@ -70,15 +70,8 @@ pub fn write(out: &mut dyn Write, profile: &Profile, summary: &Summary) -> io::R
             )?;
         }
     }
-    for (place, warning) in summary.warnings.iter().enumerate() {
-        writeln!(
-            out,
-            "{}warning: {}",
-            if place == 0 { "\n" } else { "" },
-            terminal(warning)
-        )?;
-    }
-    Ok(())
+    let warnings = summary.warnings.iter();
+    write_notes(out, warnings.map(|warning| format!("warning: {warning}")))
 }
 
 fn share(weight: u64, total: u64) -> String {

@@ -1,16 +1,12 @@
-//! Whole files: the one that pins version 1, and a large one for the benchmark.
+//! Whole files: the one that pins version 1, and how a new one gets its name.
 
-use std::env;
 use std::io::Write;
-use std::path::PathBuf;
 
-use crate::model::summary::{Key, Query};
-use crate::model::{End, Owner, Target};
+use crate::model::summary::{CommandInfo, Key, Query};
+use crate::model::{Owner, Target};
 use crate::trace::analysis::summarise;
-use crate::trace::synthetic::{Recording, START_NS, counts, open, setup, task};
-use crate::trace::{
-    ChunkSink, Ending, Excerpt, Record, RecordedCommand, Trace, TraceFile, closing, opening,
-};
+use crate::trace::synthetic::{START_NS, counts, open};
+use crate::trace::{Excerpt, Record, TraceFile};
 
 const MS: u64 = 1_000_000;
 
@@ -25,7 +21,7 @@ fn version_1_reads_as_it_always_did() {
     assert_eq!(trace.setup().events[0].encodings[0].config, [0x412e, 0, 0]);
     assert_eq!(
         trace.ending().command,
-        Some(RecordedCommand {
+        Some(CommandInfo {
             pid: 101,
             exit_code: Some(3)
         })
@@ -111,58 +107,4 @@ fn a_file_is_nowhere_until_it_is_committed() {
         assert_eq!(files(), before + 1);
         assert_eq!(std::fs::read_to_string(&path).unwrap(), text);
     }
-}
-
-/// 200 threads on four CPUs. `CACHESLICE_SYNTHETIC_TRACE` keeps the file, and
-/// `CACHESLICE_SYNTHETIC_SLICES` sets its size.
-#[test]
-#[ignore = "makes the benchmark's input"]
-fn writes_a_large_trace() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = env::var_os("CACHESLICE_SYNTHETIC_TRACE");
-    let path = path.map_or(folder.path().join("large.trace"), PathBuf::from);
-    let slices = env::var("CACHESLICE_SYNTHETIC_SLICES").map_or(150_000, |it| it.parse().unwrap());
-
-    let mut setup = setup();
-    for name in ["page-faults", "cpu-clock"] {
-        setup.events.push(crate::model::EventInfo {
-            name: name.into(),
-            ..Default::default()
-        });
-    }
-    let mut file = TraceFile::create(&path).unwrap();
-    file.write_all(&opening(&setup).unwrap()).unwrap();
-    let mut recording = Recording::new(setup.clone());
-    let tasks: Vec<_> = (1..=200)
-        .map(|id| task(id, &format!("worker-{id}")))
-        .collect();
-    let mut random = 1_u64;
-    for step in 1..=slices {
-        random = random
-            .wrapping_mul(6_364_136_223_846_793_005)
-            .wrapping_add(1);
-        let below = |limit: u64, shift: u32| (random >> shift) % limit;
-        let duration_ns = 2000 + below(16_000, 20);
-        let values = [
-            below(300, 30),
-            duration_ns * 2,
-            below(2, 60),
-            duration_ns + below(9, 50),
-        ];
-        let mut slice = recording.next((step % 4) as u32, duration_ns, &values);
-        slice.end = [End::Blocked, End::Preempted][below(2, 40) as usize];
-        recording.add(&slice, Owner::Task(&tasks[below(200, 44) as usize]));
-        if step % 100_000 == 0 || step == slices {
-            recording
-                .chunks()
-                .into_iter()
-                .for_each(|chunk| file.chunk(chunk));
-        }
-    }
-    file.write_all(&closing(&setup, &Ending::default()).unwrap())
-        .unwrap();
-    file.replace().unwrap();
-
-    let trace = Trace::open(&path).unwrap();
-    assert_eq!(trace.contents(&trace.whole()).unwrap().slices, slices);
 }

@@ -9,7 +9,7 @@ pub use grid::{Align, Grid};
 use super::number::{self, NOT_COUNTED};
 use super::text::terminal;
 use crate::model::summary::columns::{self, Column, Value};
-use crate::model::summary::{Coverage, Figures, Key, Row, Spread, Summary};
+use crate::model::summary::{CommandInfo, Coverage, Figures, Key, Row, Spread, Summary};
 use crate::model::{Interrupts, Usage};
 
 const DEFAULT_ROWS: usize = 25;
@@ -19,8 +19,8 @@ pub fn write(out: &mut dyn Write, summary: &Summary, is_first: bool) -> io::Resu
     writeln!(out, "{}\n", terminal(&heading(summary)))?;
     if !summary.runs.is_empty() {
         write_means(out, summary)?;
-    } else if summary.command.is_some() {
-        write_command(out, summary)?;
+    } else if let Some(command) = summary.command {
+        write_command(out, summary, command)?;
     }
     write!(out, "{}", rows(summary))?;
     for section in &summary.sections {
@@ -35,20 +35,30 @@ pub fn write(out: &mut dyn Write, summary: &Summary, is_first: bool) -> io::Resu
     let warnings = (summary.warnings.iter())
         .filter(|warning| is_first || !setup.warnings.contains(warning))
         .map(|warning| format!("warning: {warning}"));
-    for (place, note) in stand_ins.chain(warnings).enumerate() {
+    write_notes(out, stand_ins.chain(warnings))
+}
+
+/// The lines that end a table, after an empty one if there are any.
+pub fn write_notes(out: &mut dyn Write, notes: impl Iterator<Item = String>) -> io::Result<()> {
+    for (place, note) in notes.enumerate() {
         let gap = if place == 0 { "\n" } else { "" };
         writeln!(out, "{gap}{}", terminal(&note))?;
     }
     Ok(())
 }
 
-fn heading(summary: &Summary) -> String {
+/// When the span ended and how long it was: `2026-01-01 13:00:00  1.000 s`.
+pub fn span(summary: &Summary) -> String {
     let time = summary.end_time().to_zoned(jiff::tz::TimeZone::system());
+    let seconds = summary.duration_ns as f64 / 1e9;
+    format!("{}  {seconds:.3} s", time.strftime("%F %T"))
+}
+
+fn heading(summary: &Summary) -> String {
     let cpus = summary.totals.cpus.len();
     let mut heading = format!(
-        "{}  {:.3} s on {cpus} CPU{}, {}",
-        time.strftime("%F %T"),
-        summary.duration_ns as f64 / 1e9,
+        "{} on {cpus} CPU{}, {}",
+        span(summary),
         if cpus == 1 { "" } else { "s" },
         match summary.setup.interrupts {
             Interrupts::Separate if summary.setup.softirq_separated => "interrupts taken out",
@@ -62,10 +72,7 @@ fn heading(summary: &Summary) -> String {
     heading
 }
 
-fn write_command(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
-    let Some(command) = summary.command else {
-        return Ok(());
-    };
+fn write_command(out: &mut dyn Write, summary: &Summary, command: CommandInfo) -> io::Result<()> {
     let state = match command.exit_code {
         Some(code) => format!("exit status {code}"),
         None => "running".into(),

@@ -41,7 +41,6 @@ pub struct Process {
 
 pub struct App {
     pub(super) theme: Theme,
-    /// Shown until the first snapshot says otherwise.
     pub(super) source: String,
     pub(super) every: Duration,
     pub(super) shown: Option<Snapshot>,

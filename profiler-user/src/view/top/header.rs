@@ -41,10 +41,6 @@ fn shares(contexts: &Contexts) -> [Share; 5] {
 }
 
 pub fn title(app: &App, width: usize) -> Line<'static> {
-    let source = app
-        .shown
-        .as_ref()
-        .map_or(&app.source, |shown| &shown.source);
     let mut states = Vec::new();
     if app
         .held
@@ -60,8 +56,7 @@ pub fn title(app: &App, width: usize) -> Line<'static> {
     }
     let mut host = String::new();
     if let Some((setup, span)) = app.span() {
-        let ns = i128::from(span.totals.end_ns) + i128::from(setup.wall_offset_ns);
-        let time = jiff::Timestamp::from_nanosecond(ns).unwrap_or_default();
+        let time = setup.wall_time(span.totals.end_ns);
         let time = time.to_zoned(jiff::tz::TimeZone::system());
         states.push(format!(" {}", time.strftime("%T")).into());
         host = format!(" on {}", terminal(setup.host.name.raw()));
@@ -69,7 +64,7 @@ pub fn title(app: &App, width: usize) -> Line<'static> {
     let name = "cacheslice";
     let taken = name.len() + states.iter().map(Span::width).sum::<usize>();
     let room = width.saturating_sub(taken);
-    let mut middle = format!("  source: {}", terminal(source));
+    let mut middle = format!("  source: {}", terminal(&app.source));
     if host.width() + middle.width() <= room {
         middle.insert_str(0, &host);
     }

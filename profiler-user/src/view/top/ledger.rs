@@ -24,7 +24,6 @@ const FIRST_FOLDED: u64 = 3 << 62;
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub setup: Arc<Setup>,
-    pub source: String,
     /// Why no more is coming for now.
     pub outage: Option<String>,
     /// How many sources came before this one. Their serials mean nothing to it.
@@ -63,11 +62,10 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(setup: Setup, source: String, restarts: u32) -> Self {
+    pub fn new(setup: Setup, restarts: u32) -> Self {
         Self {
             snapshot: Snapshot {
                 setup: Arc::new(setup),
-                source,
                 outage: None,
                 restarts,
                 latest: Arc::default(),
@@ -235,7 +233,7 @@ mod tests {
 
     #[test]
     fn ended_processes_level_off_and_lose_no_count() {
-        let mut ledger = Ledger::new(setup(), String::new(), 0);
+        let mut ledger = Ledger::new(setup(), 0);
         for round in 0..20 {
             let mut tasks = vec![entry(1, 1, "init", "/", 1)];
             tasks.extend((0..1000).map(|place| {
@@ -254,7 +252,7 @@ mod tests {
 
     #[test]
     fn ended_threads_stay_with_their_process() {
-        let mut ledger = Ledger::new(setup(), String::new(), 0);
+        let mut ledger = Ledger::new(setup(), 0);
         for round in 0..5 {
             let threads = (0..1000).map(|place| {
                 let mut thread = entry(1, 2 + round * 1000 + place, "pool", "/", 1);
@@ -274,7 +272,7 @@ mod tests {
 
     #[test]
     fn a_warning_stands_once() {
-        let mut ledger = Ledger::new(setup(), String::new(), 0);
+        let mut ledger = Ledger::new(setup(), 0);
         for _ in 0..2 {
             ledger.warn("beware");
             ledger.add(interval(Vec::new()));
@@ -284,7 +282,7 @@ mod tests {
 
     #[test]
     fn history_is_bounded() {
-        let mut ledger = Ledger::new(setup(), String::new(), 0);
+        let mut ledger = Ledger::new(setup(), 0);
         for _ in 0..HISTORY_INTERVALS + 10 {
             ledger.add(interval(vec![entry(1, 1, "init", "/", 1)]));
         }

@@ -1,13 +1,12 @@
 //! Screens, drawn on a backend in memory.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use proptest::prelude::{ProptestConfig, prop, proptest};
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::style::Color;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::{App, Effect, Ledger, Theme};
 use crate::model::summary::Query;
@@ -43,10 +42,10 @@ impl Top {
             app: App::new(
                 Query::default(),
                 Duration::from_secs(1),
-                "soon".into(),
+                "own collector".into(),
                 theme,
             ),
-            ledger: Ledger::new(setup, "own collector".into(), 0),
+            ledger: Ledger::new(setup, 0),
             terminal: Terminal::new(TestBackend::new(80, 24)).unwrap(),
             seconds: 0,
         };
@@ -131,11 +130,11 @@ fn it_draws_before_there_is_data() {
     top.app = App::new(
         Query::default(),
         Duration::ZERO,
-        "soon".into(),
+        "own collector".into(),
         top.app.theme,
     );
     let screen = top.press("j>RgHSpce\n\x1b");
-    shows(&screen, "source: soon");
+    shows(&screen, "source: own collector");
     shows(&screen, "Waiting for the first interval");
 }
 
@@ -255,7 +254,7 @@ fn survives_a_daemon_that_returns_with_other_events() {
     shows(&top.press(""), "DISCONNECTED");
     let mut setup = setup();
     setup.events = vec![event("page-faults", Role::Other)];
-    top.ledger = Ledger::new(setup, "daemon".into(), 1);
+    top.ledger = Ledger::new(setup, 1);
     top.app.show(top.ledger.snapshot());
     top.press("");
     top.tick(machine());
@@ -315,67 +314,5 @@ proptest! {
             let screen = top.press(&keys);
             assert!(!screen.contains(['\x1b', '\u{9b}', '\u{202e}']));
         }
-    }
-}
-
-/// Run with `cargo test --release -p profiler-user --lib key_to_frame -- --ignored --nocapture`.
-#[test]
-#[ignore = "a benchmark"]
-fn key_to_frame_with_20000_threads() {
-    const ROUNDS: usize = 21;
-    let threads = (1..=20_000u32).map(|tid| {
-        let (name, cgroup) = (
-            format!("worker-{tid}"),
-            format!("/system.slice/{}.service", tid / 100),
-        );
-        entry(
-            tid / 10,
-            tid,
-            &name,
-            &cgroup,
-            u64::from(tid.wrapping_mul(2_654_435_761) >> 12),
-        )
-    });
-    let busy = interval(threads.collect());
-    let mut top = Top::of(setup(), busy.clone());
-    top.terminal.backend_mut().resize(160, 50);
-    shows(&top.press("H"), "threads: 20,000");
-    // Each with the keys that undo it.
-    let cases = [
-        ("move", "j", "k"),
-        ("sort by figure", ">", "M"),
-        ("sort by name", "<<", "M"),
-        ("filter", "/9", ESC),
-        ("cumulative", "S", "S"),
-        ("details", "c", "c"),
-        ("regroup", "HH", ""),
-    ];
-    let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
-    eprintln!("ms from a key to its frame, of {ROUNDS}: median CPU, median wall, worst wall");
-    for (name, keys, undo) in cases {
-        // The worst moment for a key is just as an interval arrives.
-        let [alone, with_interval] = [false, true].map(|arrives| {
-            let (mut cpu, mut wall) = (Vec::new(), Vec::new());
-            for _ in 0..ROUNDS {
-                if arrives {
-                    top.ledger.add(busy.clone());
-                }
-                let start = (cpu_time(), Instant::now());
-                if arrives {
-                    top.app.show(top.ledger.snapshot());
-                }
-                top.press(keys);
-                cpu.push(cpu_time() - start.0);
-                wall.push(start.1.elapsed());
-                top.press(undo);
-            }
-            cpu.sort();
-            wall.sort();
-            let times = [cpu[ROUNDS / 2], wall[ROUNDS / 2], wall[ROUNDS - 1]];
-            times
-                .map(|time| format!("{:6.1}", time.as_secs_f64() * 1e3))
-                .concat()
-        });
-        eprintln!("{name:15} alone{alone}   with a new interval{with_interval}");
     }
 }

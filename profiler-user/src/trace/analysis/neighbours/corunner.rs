@@ -31,13 +31,7 @@ pub(super) struct Corunners {
 impl Corunners {
     pub fn new(setup: &Setup, warnings: &mut Vec<String>) -> Result<Self> {
         let host = &setup.host;
-        let is_watched = |cpu| {
-            setup
-                .target
-                .cpus
-                .as_ref()
-                .is_none_or(|cpus| cpus.contains(&cpu))
-        };
+        let is_watched = |cpu| setup.target.has_cpu(cpu);
         let watched: Vec<_> = host
             .cpus
             .iter()

@@ -8,9 +8,9 @@ use serde_json::{Value as Json, json};
 use super::{Booking, Neighbours, Per, Profile, Tally, rank};
 use crate::model::summary::columns::{Column, Value, labels};
 use crate::model::summary::{Key, Summary};
-use crate::trace::sheet::{Cell, Sheet, signed};
-use crate::view::number;
+use crate::view::sheet::{Cell, Sheet};
 use crate::view::text::terminal;
+use crate::view::{number, stand_in_notes, table};
 
 const CAUTION: &str =
     "This is a correlation, not proof of a cause. Weigh each figure by its number of slices.";
@@ -228,7 +228,7 @@ impl Neighbours {
             Cell::figure(Some(tally.cpu_ns), number::milliseconds),
             Cell::exact(tally.count),
             Cell::figure(tally.rate(), number::scaled),
-            Cell::figure(excess.map(whole), |excess| signed(excess as f64)),
+            Cell::figure(excess.map(whole), |excess| number::signed(excess as f64)),
         ]);
         cells
     }
@@ -250,16 +250,14 @@ impl Neighbours {
     }
 
     pub fn write_table(&self, out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
-        let time = summary.end_time().to_zoned(jiff::tz::TimeZone::system());
         let (when, sign) = match self.is_of_predecessors() {
             true => ("before on the same CPU", "after"),
             false => ("meanwhile on the same core or last-level cache", "beside"),
         };
         writeln!(
             out,
-            "{}  {:.3} s: {} by who ran {when}\n{CAUTION}\n",
-            time.strftime("%F %T"),
-            summary.duration_ns as f64 / 1e9,
+            "{}: {} by who ran {when}\n{CAUTION}\n",
+            table::span(summary),
             terminal(&summary.setup.events[self.event].name),
         )?;
 
@@ -294,15 +292,9 @@ impl Neighbours {
              such slices its rate in the rest.",
             self.undisturbed()
         )?;
-        let event = &summary.setup.events[self.event];
-        if event.stand_in {
-            let note = format!("~ {} is a stand-in: {}", event.name, event.description);
-            writeln!(out, "{}", terminal(&note))?;
-        }
-        summary
-            .warnings
-            .iter()
-            .try_for_each(|it| writeln!(out, "warning: {}", terminal(it)))
+        let stand_in = stand_in_notes(&summary.setup.events[self.event..=self.event]);
+        let warnings = summary.warnings.iter().map(|it| format!("warning: {it}"));
+        table::write_notes(out, stand_in.chain(warnings))
     }
 }
 

@@ -43,8 +43,11 @@ pub(super) struct Predecessors {
 
 impl Predecessors {
     pub fn new(setup: &Setup, warnings: &mut Vec<String>) -> Self {
-        if let Some(watched) = &setup.target.cpus
-            && setup.host.cpus.iter().any(|it| !watched.contains(&it.cpu))
+        if setup
+            .host
+            .cpus
+            .iter()
+            .any(|it| !setup.target.has_cpu(it.cpu))
         {
             warnings.push(
                 "some CPUs were not recorded, so a thread that comes back from one is not seen \

@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
+use super::table::{Align, Grid};
+use super::text::csv_cell;
+use super::{csv, number};
 use crate::model::EventInfo;
 use crate::model::summary::Row;
 use crate::model::summary::columns::{Column, Value};
-use crate::view::number;
-use crate::view::table::{Align, Grid};
-use crate::view::text::csv_cell;
 
 #[derive(Clone, Default)]
 pub struct Cell {
@@ -69,17 +69,17 @@ pub struct Sheet {
 }
 
 impl Sheet {
-    pub(super) fn column(&mut self, name: impl Into<String>, title: impl Into<String>) {
+    pub fn column(&mut self, name: impl Into<String>, title: impl Into<String>) {
         self.columns.push((name.into(), title.into()));
     }
 
-    pub(super) fn label_columns(&mut self, labels: &[Column], events: &[EventInfo]) {
+    pub fn label_columns(&mut self, labels: &[Column], events: &[EventInfo]) {
         for label in labels {
             self.column(label.name(events), label.title(events));
         }
     }
 
-    pub(super) fn push(&mut self, cells: impl IntoIterator<Item = Cell>) {
+    pub fn push(&mut self, cells: impl IntoIterator<Item = Cell>) {
         self.lines.push(cells.into_iter().collect());
     }
 
@@ -111,27 +111,12 @@ impl Sheet {
         leading: &[(&str, String)],
         with_header: bool,
     ) -> io::Result<()> {
-        // In memory first, because the csv crate's errors hide the kind of a closed pipe.
-        let mut csv = csv::Writer::from_writer(Vec::new());
-        if with_header {
-            let names = leading.iter().map(|(name, _)| *name);
-            let names = names.chain(self.columns.iter().map(|(name, _)| &name[..]));
-            csv.write_record(names.map(|name| csv_cell(name).into_owned()))?;
-        }
-        for line in &self.lines {
+        let names = leading.iter().map(|(name, _)| *name);
+        let names = names.chain(self.columns.iter().map(|(name, _)| &name[..]));
+        let lines = self.lines.iter().map(|line| {
             let cells = leading.iter().map(|(_, value)| value);
-            csv.write_record(cells.chain(line.iter().map(|cell| &cell.csv)))?;
-        }
-        out.write_all(&csv.into_inner().map_err(csv::IntoInnerError::into_error)?)
+            cells.chain(line.iter().map(|cell| &cell.csv))
+        });
+        csv::write_lines(out, with_header.then_some(names), lines)
     }
-}
-
-/// `+1.23k`, `-4`, `0`.
-pub fn signed(number: f64) -> String {
-    let sign = match number {
-        0.0 => "",
-        ..0.0 => "-",
-        _ => "+",
-    };
-    format!("{sign}{}", number::scaled(number.abs()))
 }

@@ -3,7 +3,7 @@
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan, civil};
 
-use crate::cli::output::parse_duration;
+use crate::cli::units::parse_duration;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Moment {

@@ -1,22 +1,20 @@
 //! The options that choose a trace and a part of it, for `report` and `export`.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+mod moment;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::moment::Moment;
+use self::moment::Moment;
+use super::collect::comm;
 use crate::host::{format_cpu_list, parse_cpu_list};
 use crate::model::{Target, Text, WrongCall};
 use crate::trace::{Excerpt, Trace, Window};
 
 /// Where `record` writes, and the others read, when no file is named.
 pub const DEFAULT_TRACE: &str = "cacheslice.trace";
-/// The kernel's limit on a name.
-const COMM_BYTES: usize = 15;
 
 #[derive(clap::Args)]
 pub struct ExcerptArgs {
@@ -102,7 +100,6 @@ impl ExcerptArgs {
 
     fn filter(&self) -> Result<Target, WrongCall> {
         let cpus = self.cpu.as_deref().map(parse_cpu_list).transpose();
-        let comm = |name: &String| Text::from_bytes(&name.as_bytes()[..name.len().min(COMM_BYTES)]);
         Ok(Target {
             command: false,
             pids: self.pid.clone(),
@@ -123,7 +120,7 @@ impl ExcerptArgs {
             [whole.start_ns, whole.end_ns].map(|ns| i128::from(ns) + wall_offset_ns);
         let seconds = |ns: u64| (ns - whole.start_ns) as f64 / 1e9;
         let wrong = |cause: &str| {
-            let start = Timestamp::from_nanosecond(start_ns).unwrap_or_default();
+            let start = trace.setup().wall_time(whole.start_ns);
             WrongCall(format!(
                 "{cause}. The trace starts at {} and lasts {:.3} s: choose times within that",
                 start.to_zoned(zone.clone()).strftime("%F %T%.3f %Z"),
@@ -181,22 +178,4 @@ fn cgroup_path(path: &str) -> Text {
     let parts = inside.and_then(Path::to_str).unwrap_or(path).split('/');
     let parts: Vec<_> = parts.filter(|part| !["", "."].contains(part)).collect();
     format!("/{}", parts.join("/")).as_str().into()
-}
-
-pub fn refuse_to_overwrite(input: &Path, output: Option<&Path>) -> Result<(), WrongCall> {
-    let identity = |path: &Path| {
-        let found = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-        Some((found.dev(), found.ino()))
-    };
-    let read = identity(if input == Path::new("-") {
-        Path::new("/dev/stdin")
-    } else {
-        input
-    });
-    match output {
-        Some(output) if read.is_some() && identity(output) == read => Err(WrongCall(format!(
-            "-o {output:?} would overwrite the input. Choose another name"
-        ))),
-        _ => Ok(()),
-    }
 }

@@ -100,14 +100,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Table => write_table(&mut out, &checks),
         Format::Json => write_line(&mut out, &serde_json::json!({"checks": checks})),
     };
-    // The verdict stands even if nobody read the reasons.
-    written.or_else(|error| {
-        if error.kind() == io::ErrorKind::BrokenPipe {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })?;
+    super::despite_closed_pipe(written.map_err(Into::into))?;
     Ok(ExitCode::from(u8::from(
         checks.iter().any(|check| check.status == Status::Fail),
     )))
