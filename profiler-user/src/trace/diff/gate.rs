@@ -70,6 +70,9 @@ impl Comparison {
         };
         let (metric, limit) = (&change.metric, gate.limit_percent);
         let [a_is_short, b_is_short] = self.sides.each_ref().map(|side| side.incomplete);
+        // One that ends alike on both sides, as under --duration, has done the same work.
+        let [a_mishap, b_mishap] = self.sides.each_ref().map(|side| side.mishap.as_deref());
+        let b_mishap = b_mishap.filter(|_| b_mishap != a_mishap);
         let is_above = |rise: f64| rise > limit + TOLERANCE * limit.abs();
         let (outcome, detail) = match change.percent() {
             None => {
@@ -87,6 +90,13 @@ impl Comparison {
                 let side = if a_is_short { "A" } else { "B" };
                 let detail =
                     format!("{side} is incomplete, so its {metric} may be short; measure it again");
+                (Outcome::Unknown, detail)
+            }
+            Some(rise) if let Some(mishap) = b_mishap.filter(|_| !is_above(rise)) => {
+                let detail = format!(
+                    "B's command {mishap}, unlike A's, so its {metric} may be of less work; mend \
+                     the command and measure it again"
+                );
                 (Outcome::Unknown, detail)
             }
             Some(rise) => {

@@ -120,6 +120,8 @@ pub struct Side {
     pub(super) nothing: Option<Work>,
     /// The counts are a lower bound.
     pub(super) incomplete: bool,
+    /// What became of the command, unless it succeeded.
+    pub(super) mishap: Option<String>,
     pub(super) warnings: Vec<String>,
 }
 
@@ -196,14 +198,12 @@ impl Side {
             side.add(&document);
             last = document;
         }
-        if let Some(code) = last
-            .command
-            .and_then(|it| it.exit_code)
-            .filter(|&code| code != 0)
-        {
-            side.warnings
-                .push(format!("its command failed, with exit status {code}."));
-        }
+        side.mishap = last.command.and_then(|command| match command.exit_code {
+            Some(0) => None,
+            Some(code) => Some(format!("failed, with exit status {code}")),
+            None => Some("had not ended".into()),
+        });
+        (side.warnings).extend(side.mishap.iter().map(|it| format!("its command {it}.")));
         Ok(side)
     }
 
@@ -230,6 +230,7 @@ impl Side {
             processes: BTreeMap::new(),
             nothing: Some(Work::zero(&events)),
             incomplete: false,
+            mishap: None,
             warnings: Vec::new(),
             events,
         }

@@ -91,6 +91,26 @@ fn what_is_not_known_passes_no_gate() {
 }
 
 #[test]
+fn a_command_that_broke_off_passes_no_gate() {
+    let run = |misses: u64, exit_code: Option<i32>| {
+        let mut run = summary(misses.into());
+        run["command"]["exit_code"] = exit_code.into();
+        run
+    };
+    for (a, b, misses, outcome) in [
+        (Some(0), Some(139), 10, Outcome::Unknown),
+        (Some(0), None, 10, Outcome::Unknown),
+        (Some(1), Some(139), 10, Outcome::Unknown),
+        (Some(0), Some(139), 200, Outcome::Failed),
+        (Some(143), Some(143), 10, Outcome::Passed),
+        (Some(1), Some(0), 10, Outcome::Passed),
+    ] {
+        let comparison = compare(&run(100, a), &run(misses, b));
+        assert_eq!(judge(&comparison, "llc-misses=5%"), outcome, "{a:?} {b:?}");
+    }
+}
+
+#[test]
 fn gates_are_read_whole_or_refused() {
     assert_eq!(
         Gate::parse_list("cpu/event=1,umask=2/=5%, cycles=1%")

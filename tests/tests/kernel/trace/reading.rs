@@ -194,5 +194,12 @@ fn diff_gates_on_a_rise() -> Result<()> {
     assert_eq!(change["exceeds_spread"], true);
     assert_eq!(found["processes"][0]["comm"], "app");
     assert_eq!(found["processes"][0]["changes"][MARK]["percent"], 10.0);
+
+    desk.record(&format!("-e {MARK}"))
+        .workload("steps name=app marks=10 exit=9")
+        .run()?
+        .expect_status(9)?;
+    let crashed = diff(10)?.expect_status(1)?;
+    assert!(crashed.stderr.contains("exit status 9"), "{crashed}");
     Ok(())
 }
