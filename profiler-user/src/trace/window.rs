@@ -39,15 +39,15 @@ impl Trace {
         self.between(0, self.marks.len() - 1)
     }
 
-    /// The window whose ends are nearest to these times. It is never empty.
-    pub fn window(&self, from_ns: Option<u64>, to_ns: Option<u64>) -> Window {
-        let whole = self.whole();
-        let first = from_ns.map_or(0, |ns| self.nearest(ns)).min(whole.last - 1);
-        let last = to_ns.map_or(whole.last, |ns| self.nearest(ns));
-        self.between(first, last.max(first + 1))
+    /// The window whose ends are nearest to these times, of those that hold the time midway.
+    /// Otherwise a short span could snap to a sliver at its edge, or to a stretch beside it.
+    pub fn window(&self, from_ns: u64, to_ns: u64) -> Window {
+        let past_middle = self.first_after(from_ns.midpoint(to_ns));
+        let first = self.nearest(from_ns).min(past_middle - 1);
+        self.between(first, self.nearest(to_ns).max(past_middle))
     }
 
-    /// Cuts a window at the checkpoints nearest to each multiple of `every_ns`.
+    /// Cuts a window at each multiple of `every_ns`, snapping as [`Self::window`] does.
     pub fn split(&self, window: Window, every_ns: u64) -> impl Iterator<Item = Window> {
         let every_ns = every_ns.max(1);
         let mut first = window.first;
@@ -59,7 +59,8 @@ impl Trace {
             let behind_ns = self.marks[first].time_ns.saturating_sub(due_ns);
             due_ns = due_ns.saturating_add(behind_ns - behind_ns % every_ns);
             due_ns = due_ns.saturating_add(every_ns);
-            let last = self.nearest(due_ns).clamp(first + 1, window.last);
+            let part = self.window(self.marks[first].time_ns, due_ns);
+            let last = part.last.clamp(first + 1, window.last);
             Some(self.between(std::mem::replace(&mut first, last), last))
         })
     }
@@ -137,6 +138,12 @@ impl Trace {
             start_ns,
             end_ns,
         }
+    }
+
+    /// Of the checkpoints that can end a window, the first after this time, or else the last.
+    fn first_after(&self, time_ns: u64) -> usize {
+        let next = self.marks.partition_point(|mark| mark.time_ns <= time_ns);
+        next.clamp(1, self.marks.len() - 1)
     }
 
     fn nearest(&self, time_ns: u64) -> usize {

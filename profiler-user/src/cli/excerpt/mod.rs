@@ -25,7 +25,7 @@ pub struct ExcerptArgs {
     #[arg(short, long, hide = true, conflicts_with = "file")]
     input: Option<PathBuf>,
     /// Start at an offset (1.5s, or -2s from the end) or a wall-clock time (14:03:07,
-    /// 2026-01-01T14:03:07Z). It snaps to the nearest checkpoint
+    /// 2026-01-01T14:03:07Z). It snaps to a checkpoint; those are 250 ms apart
     #[arg(long, value_name = "TIME", value_parser = Moment::parse, allow_hyphen_values = true)]
     from: Option<Moment>,
     /// End there
@@ -139,11 +139,11 @@ impl ExcerptArgs {
         } else if from_ns >= to_ns {
             return Err(wrong("--from is not before --to"));
         }
-        let monotonic = |ns: i128| Some((ns.clamp(start_ns, end_ns) - wall_offset_ns) as u64);
+        let monotonic = |ns: i128| (ns.clamp(start_ns, end_ns) - wall_offset_ns) as u64;
         let window = trace.window(monotonic(from_ns), monotonic(to_ns));
         let note = format!(
-            "The window snaps to the trace's checkpoints, where its totals are exact: it runs \
-             from {:.3} s to {:.3} s.",
+            "The window snaps to the trace's checkpoints, which are 250 ms apart, because \
+             only there are its totals exact: it runs from {:.3} s to {:.3} s.",
             seconds(window.start_ns),
             seconds(window.end_ns)
         );

@@ -12,11 +12,11 @@ use super::output::{OutputArgs, Printer, refuse_to_overwrite};
 use super::units::parse_interval;
 use crate::model::WrongCall;
 use crate::model::summary::{Key, Query, Summary};
-use crate::trace::Excerpt;
 use crate::trace::analysis::neighbours::{Neighbours, Per};
 use crate::trace::analysis::percentiles::Percentiles;
 use crate::trace::analysis::summarise;
 use crate::trace::analysis::worst::Worst;
+use crate::trace::{Excerpt, Window};
 use crate::view::sheet::Sheet;
 use crate::view::{Format, csv};
 
@@ -75,12 +75,17 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     };
     let every_ns = u64::try_from(interval.as_nanos()).unwrap_or(u64::MAX);
     let windows = || whole.trace.split(whole.window, every_ns);
-    // The last interval ends with the trace, as it does with a run.
-    let mut inner = windows().filter(|window| window.end_ns < whole.window.end_ns);
-    if inner.any(|window| (window.end_ns - window.start_ns).abs_diff(every_ns) > every_ns / 10) {
+    let is_off = |window: Window| {
+        let length_ns = window.end_ns - window.start_ns;
+        // The last interval ends with the trace, as it does with a run.
+        let is_rest = window.end_ns == whole.window.end_ns && length_ns < every_ns;
+        !is_rest && length_ns.abs_diff(every_ns) > every_ns / 10
+    };
+    if windows().any(is_off) {
         notes.push(
-            "Intervals snap to the trace's checkpoints, so their lengths differ from -I. Each \
-             summary gives its own."
+            "Intervals snap to the trace's checkpoints, which are 250 ms apart, so their \
+             lengths differ from -I. Each summary gives its own. For a finer grain, `export` has \
+             every slice."
                 .into(),
         );
     }

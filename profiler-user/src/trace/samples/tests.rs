@@ -123,7 +123,7 @@ fn varied() -> Batch {
 fn lines(trace: &Trace, from_ns: Option<u64>, filter: &Target) -> Vec<Value> {
     let excerpt = Excerpt {
         trace,
-        window: trace.window(from_ns, None),
+        window: from_ns.map_or(trace.whole(), |ns| trace.window(ns, trace.whole().end_ns)),
         filter,
     };
     let mut out = Vec::new();

@@ -130,14 +130,32 @@ fn windows_snap_to_checkpoints() {
             (window.end_ns - START_NS) / MS,
         )
     };
-    let window =
-        |from, to| span(trace.window(Some(START_NS + from * MS), Some(START_NS + to * MS)));
+    let window = |from, to| span(trace.window(START_NS + from * MS, START_NS + to * MS));
     assert_eq!(window(140, 460), (100, 500));
     assert_eq!(window(210, 220), (200, 300));
+    assert_eq!(window(260, 290), (200, 300));
     assert_eq!(window(990, 5000), (900, 1000));
     let parts: Vec<_> = trace.split(trace.whole(), 330 * MS).map(span).collect();
     assert_eq!(parts, [(0, 300), (300, 700), (700, 1000)]);
     assert_eq!(trace.split(trace.whole(), MS).count(), 10);
+}
+
+#[test]
+fn a_short_window_is_not_the_sliver_at_an_end() {
+    let mut recording = Recording::new(setup());
+    for ms in [2, 248, 250] {
+        recording.idle(0, ms * MS);
+        recording.checkpoint();
+    }
+    recording.idle(0, 30 * MS);
+    let trace = recording.trace();
+    let span = |it: Window| [it.start_ns, it.end_ns].map(|ns| (ns - START_NS) / MS);
+    let window = |from, to| span(trace.window(START_NS + from * MS, START_NS + to * MS));
+    assert_eq!(window(0, 100), [0, 250]);
+    assert_eq!(window(430, 530), [250, 530]);
+    assert_eq!(window(0, 2), [0, 2]);
+    let parts: Vec<_> = trace.split(trace.whole(), 100 * MS).map(span).collect();
+    assert_eq!(parts, [[0, 250], [250, 500], [500, 530]]);
 }
 
 #[test]

@@ -106,6 +106,7 @@ fn windows_and_intervals_sum_exactly() -> Result<()> {
         .summaries();
     let halves = [desk.report("--to 0.6")?, desk.report("--from 600ms")?];
     assert!(parts.len() >= 3 && halves[0].warns_of("snaps"));
+    assert!(desk.report("--to 100ms")?.number("duration_ns") >= 50_000_000);
     for event in whole.events() {
         for part in parts.iter().chain(&halves) {
             part.assert_complete();
