@@ -143,6 +143,7 @@ fn every_loss_and_gap_is_warned_of() {
         totals.lost.switches,
         totals.anomalies.late_flushes,
     ) = (3, 4, 5);
+    totals.lost.slices = 6;
     let cpu = totals.cpus.get_mut(&1).unwrap();
     (cpu.unmeasured_ns, cpu.uncertain) = (SECOND / 4, counts(2));
     let text = |interval| {
@@ -154,6 +155,7 @@ fn every_loss_and_gap_is_warned_of() {
         "for 0.250 s on CPU 1",
         ": 3. ",
         "--max-tasks",
+        "--buffer-size",
         "2.00% of",
         "never left softirq: 5",
     ] {

@@ -48,8 +48,9 @@ pub fn warnings_of(setup: &Setup, totals: &Totals) -> Vec<String> {
     warn(
         lost.slices,
         "Slices lost",
-        "The reader fell behind, so rows summed from slices may be short. The totals are exact. \
-         Raise record's --buffer-size, narrow the target, or write to a faster disk.",
+        "Rows summed from slices may be short; the totals are exact. Unless the file is damaged, \
+         its recorder fell behind: give `record` a larger --buffer-size (without --socket), a \
+         narrower target or a faster disk.",
     );
     warn(
         lost.samples,

@@ -45,7 +45,10 @@ fn a_stalled_reader_marks_its_losses() -> Result<()> {
     let summary = desk.report("")?;
     summary.assert_conserved();
     let lost = summary.number("lost/slices");
-    assert!(lost > 10_000 && summary.warns_of("lost"), "{summary}");
+    assert!(
+        lost > 10_000 && summary.warns_of("--buffer-size"),
+        "{summary}"
+    );
     assert!(summary.count("totals/tasks", MARK) >= 5000 + summary.sum_of_rows(MARK));
     assert!(summary.rows().iter().all(|row| row["incomplete"] == true));
 
