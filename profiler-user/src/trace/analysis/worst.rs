@@ -53,10 +53,11 @@ impl SliceSink for Worst {
 }
 
 impl Worst {
-    /// By the summary's `--sort` column, if that is a figure.
+    /// By the summary's `--sort` column, if that is a figure that was measured.
     pub fn of(excerpt: &Excerpt<'_>, summary: &Summary, wanted: usize) -> Result<Self> {
         let sorted = summary.query.sort.map(|sort| sort.column);
         let column = sorted.filter(|&column| column.event().is_some() || column == Column::CpuTime);
+        let column = column.filter(|column| column.is_separated(&summary.setup));
         let column = column.unwrap_or(Column::Count(lead_event(&summary.setup.events)));
         let mut worst = Self {
             column,
