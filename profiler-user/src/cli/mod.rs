@@ -6,6 +6,7 @@ mod excerpt;
 mod logger;
 mod output;
 mod run;
+mod spool;
 mod units;
 
 // The subcommands.

@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use super::collect::{CountArgs, TargetArgs};
+use super::despite_closed_pipe;
 use super::output::{OutputArgs, Printer};
 use super::run::{Outcome, Run, RunArgs, Wake};
+use super::spool::Spool;
 use super::units::parse_interval;
 use crate::collector::{Collector, Grain};
 use crate::host::Host;
-use crate::model::summary::{Key, Query, Summary};
+use crate::model::summary::{CommandInfo, Key, Query, Summary};
 use crate::model::{Interval, WrongCall};
 
 /// An interval this long, in a run that is shorter, was probably meant in milliseconds.
@@ -54,15 +56,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut options = args.count.options(&host, target)?;
     options.split_by_cpu = grouping.needs_cpu_split(&options.target);
     let query = args.output.query(&options.events.infos())?;
-    let mut stat = Stat {
-        printer: args.output.open(has_command, args.interval.is_some())?,
-        collector: Collector::open(&host, options)?,
-        query,
-    };
-    stat.collector.set_grain(grain(&stat.query));
-    match args.repeat {
-        Some(times) => stat.repeat(&args.run, times),
-        None => stat.once(&args.run, args.interval),
+    let printer = args.output.open(has_command, args.interval.is_some())?;
+    let mut collector = Collector::open(&host, options)?;
+    collector.set_grain(grain(&query));
+    let mut stat = Stat { collector, query };
+    match (args.repeat, args.interval) {
+        (Some(times), _) => stat.repeat(&args.run, times, printer),
+        (None, Some(every)) => stat.stream(&args.run, every, printer),
+        (None, None) => stat.once(&args.run, printer),
     }
 }
 
@@ -96,35 +97,58 @@ impl Args {
 struct Stat {
     collector: Collector,
     query: Query,
-    printer: Printer,
 }
 
 impl Stat {
-    fn once(&mut self, args: &RunArgs, every: Option<Duration>) -> Result<ExitCode> {
-        let began = Instant::now();
-        let (last, outcome) = self.count(args, every)?;
-        let setup = self.collector.setup();
-        let mut summary = Summary::new(setup, &last, &self.query, outcome.command);
-        let is_empty = last.tasks.is_empty() && !summary.selected.is_incomplete();
-        if every.is_none() && is_empty && !setup.target.is_every_task() {
+    fn once(&mut self, args: &RunArgs, mut printer: Printer) -> Result<ExitCode> {
+        let run = self.begin(args)?;
+        let (interval, outcome) = self.finish(run)?;
+        let mut summary = self.summarise(&interval, outcome.command);
+        let is_empty = interval.tasks.is_empty() && !summary.selected.is_incomplete();
+        if is_empty && !summary.setup.target.is_every_task() {
             let warning = "no task of the target ran on a watched CPU while counting";
             summary.warnings.push(warning.into());
         }
-        if let Some(every) = every.filter(|&it| it >= SUSPICIOUS_INTERVAL && it > began.elapsed()) {
-            summary.warnings.push(format!(
-                "the run ended within its first interval of {0} s. Unlike in perf, a bare number \
-                 is seconds: for milliseconds, type `-I {0}ms`",
-                every.as_secs()
-            ));
-        }
-        self.print_last(&summary, outcome.exit)
+        despite_closed_pipe(printer.print(&summary))?;
+        Ok(outcome.exit)
     }
 
-    fn repeat(&mut self, args: &RunArgs, times: u32) -> Result<ExitCode> {
+    fn stream(&mut self, args: &RunArgs, every: Duration, printer: Printer) -> Result<ExitCode> {
+        let mut spool = Spool::new(printer)?;
+        let mut run = self.begin(args)?;
+        let began = Instant::now();
+        let mut due = began + every;
+        // An interval that ends with the run is its last, and is not followed by a sliver.
+        while run.wait(&mut self.collector, Some(due))? != Wake::Over
+            && !run.ends_before(due + every / 10)
+        {
+            let interval = self.collector.interval()?;
+            spool.offer(&interval, |it| self.summarise(it, run.command()))?;
+            due = (due + every).max(Instant::now() + every / 2);
+        }
+        let (last, outcome) = self.finish(run)?;
+        let summarise = |interval: &Interval| {
+            let mut summary = self.summarise(interval, outcome.command);
+            if every >= SUSPICIOUS_INTERVAL && every > began.elapsed() {
+                summary.warnings.push(format!(
+                    "the run ended within its first interval of {0} s. Unlike in perf, a bare \
+                     number is seconds: for milliseconds, type `-I {0}ms`",
+                    every.as_secs()
+                ));
+            }
+            summary
+        };
+        let offered = spool.offer(&last, summarise);
+        despite_closed_pipe(offered.and_then(|_| spool.flush(summarise)))?;
+        Ok(outcome.exit)
+    }
+
+    fn repeat(&mut self, args: &RunArgs, times: u32, mut printer: Printer) -> Result<ExitCode> {
         let (mut runs, mut exit) = (Vec::new(), ExitCode::SUCCESS);
         let mut was_cut_short = false;
         while runs.len() < times as usize && !was_cut_short {
-            let (interval, outcome) = self.count(args, None)?;
+            let run = self.begin(args)?;
+            let (interval, outcome) = self.finish(run)?;
             was_cut_short = outcome.was_interrupted;
             if exit == ExitCode::SUCCESS {
                 exit = outcome.exit;
@@ -139,33 +163,23 @@ impl Stat {
             let warning = format!("interrupted: this is {} of {times} runs", runs.len());
             summary.warnings.push(warning);
         }
-        self.print_last(&summary, exit)
+        despite_closed_pipe(printer.print(&summary))?;
+        Ok(exit)
     }
 
-    /// Makes one run, printing each interval but the last.
-    fn count(&mut self, args: &RunArgs, every: Option<Duration>) -> Result<(Interval, Outcome)> {
+    fn begin(&mut self, args: &RunArgs) -> Result<Run> {
         let mut run = Run::begin(args, &mut self.collector)?;
         run.end_with_target(&self.collector);
-        let mut next = every.map(|every| Instant::now() + every);
-        while run.wait(&mut self.collector, next)? != Wake::Over {
-            let Some((due, every)) = next.zip(every) else {
-                continue;
-            };
-            // An interval that ends with the run is its last, and is not followed by a sliver.
-            if run.ends_before(due + every / 10) {
-                next = None;
-                continue;
-            }
-            let interval = self.collector.interval()?;
-            let setup = self.collector.setup();
-            (self.printer).print(&Summary::new(setup, &interval, &self.query, run.command()))?;
-            next = Some((due + every).max(Instant::now() + every / 2));
-        }
+        Ok(run)
+    }
+
+    /// Waits for the run's end, and gives all since the last interval.
+    fn finish(&mut self, mut run: Run) -> Result<(Interval, Outcome)> {
+        while run.wait(&mut self.collector, None)? != Wake::Over {}
         Ok((self.collector.stop()?, run.finish()?))
     }
 
-    /// The command's exit status stands even if nobody reads the summary.
-    fn print_last(&mut self, summary: &Summary, exit: ExitCode) -> Result<ExitCode> {
-        super::despite_closed_pipe(self.printer.print(summary)).map(|()| exit)
+    fn summarise(&self, interval: &Interval, command: Option<CommandInfo>) -> Summary {
+        Summary::new(self.collector.setup(), interval, &self.query, command)
     }
 }

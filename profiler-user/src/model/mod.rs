@@ -7,6 +7,7 @@ mod counts;
 mod interval;
 mod setup;
 mod slice;
+mod sum;
 pub mod summary;
 mod task;
 mod totals;
@@ -18,6 +19,7 @@ pub use setup::{
     Cache, CpuPlace, Encoding, EventInfo, HostInfo, Interrupts, Role, Scope, Setup, Target,
 };
 pub use slice::{End, Loss, Owner, Slice, SliceSink};
+pub use sum::IntervalSum;
 pub use task::{ProcessId, Task, TaskKey, Text, ThreadId};
 pub use totals::{Anomalies, CpuTotals, IrqContext, IrqUsage, Lost, Totals};
 

@@ -17,6 +17,7 @@ use rustix::io::Errno;
 use self::command::Command;
 pub use self::command::CommandFailed;
 pub use self::job::Job;
+pub use self::signals::Signals;
 use self::watch::TargetWatch;
 pub use self::watch::is_alive;
 use super::units::{parse_duration, parse_interval};

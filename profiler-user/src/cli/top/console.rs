@@ -1,8 +1,10 @@
 //! The terminal while `top` owns it. Dropping it restores everything, also in a panic.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Seek as _, Write as _};
+use std::io::{self, BufWriter, Seek as _};
 use std::os::fd::AsFd as _;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context as _, Result};
 use ratatui::Terminal;
@@ -14,25 +16,34 @@ use ratatui::crossterm::{cursor, execute};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
+use super::outlet::Outlet;
 use crate::view::top::App;
 
 pub struct Console {
-    tty: File,
+    tty: Outlet,
     /// Set while the screen is ours.
-    terminal: Option<Terminal<CrosstermBackend<BufWriter<File>>>>,
+    terminal: Option<Terminal<CrosstermBackend<BufWriter<Outlet>>>>,
+    stdout: File,
     stderr: File,
+    to_stderr: Outlet,
     /// What was written to stderr or by CMD. It would garble the screen, so it is shown after.
     diverted: File,
 }
 
 impl Console {
-    pub fn open(has_command: bool) -> Result<Self> {
+    /// Once `is_told_to_end` is set, output that nobody reads is given up.
+    pub fn open(has_command: bool, is_told_to_end: &Arc<AtomicBool>) -> Result<Self> {
         let open = || -> io::Result<Self> {
             let in_memory = |_| memfd_create("output", MemfdFlags::CLOEXEC).map(File::from);
+            let outlet = |file: &File| Outlet::new(file.try_clone()?, is_told_to_end.clone());
+            let stdout = io::stdout().as_fd().try_clone_to_owned()?.into();
+            let stderr = io::stderr().as_fd().try_clone_to_owned()?.into();
             let mut console = Self {
-                tty: io::stdout().as_fd().try_clone_to_owned()?.into(),
+                tty: outlet(&stdout)?,
                 terminal: None,
-                stderr: io::stderr().as_fd().try_clone_to_owned()?.into(),
+                to_stderr: outlet(&stderr)?,
+                stdout,
+                stderr,
                 diverted: tempfile::tempfile().or_else(in_memory)?,
             };
             dup2_stderr(&console.diverted)?;
@@ -54,7 +65,7 @@ impl Console {
         // A shell may have changed the mode while we were stopped.
         disable_raw_mode()?;
         enable_raw_mode()?;
-        let out = BufWriter::with_capacity(1 << 16, self.tty.try_clone()?);
+        let out = BufWriter::with_capacity(1 << 16, self.tty.clone());
         if self
             .terminal
             .replace(Terminal::new(CrosstermBackend::new(out))?)
@@ -84,10 +95,13 @@ impl Console {
 impl Drop for Console {
     fn drop(&mut self) {
         self.leave();
-        let _ = (dup2_stdout(&self.tty), dup2_stderr(&self.stderr));
         if self.diverted.rewind().is_ok() {
-            let _ = io::copy(&mut self.diverted, &mut self.stderr);
-            let _ = self.stderr.flush();
+            let _ = io::copy(&mut self.diverted, &mut self.to_stderr);
+        }
+        let _ = dup2_stdout(&self.stdout);
+        // Or a last message would block.
+        if !self.to_stderr.is_abandoned() {
+            let _ = dup2_stderr(&self.stderr);
         }
     }
 }

@@ -52,7 +52,8 @@ pub enum Update {
     Outage(String),
 }
 
-pub type Sink<'a> = dyn FnMut(Update) -> Result<()> + 'a;
+/// Returns false for an interval that it holds back, to show it as part of a later one.
+pub type Sink<'a> = dyn FnMut(Update) -> Result<bool> + 'a;
 
 #[derive(Clone, Copy)]
 pub struct Ending {
@@ -129,7 +130,14 @@ impl Pace {
             now
         };
         self.is_first = false;
-        self.left = self.left.map(|left| left.saturating_sub(1));
+    }
+
+    /// Hands over an interval, which counts towards `-n` if it is shown.
+    pub fn deliver(&mut self, interval: Update, sink: &mut Sink<'_>) -> Result<()> {
+        if sink(interval)? {
+            self.left = self.left.map(|left| left.saturating_sub(1));
+        }
+        Ok(())
     }
 }
 
@@ -184,12 +192,12 @@ fn collect(
                 break;
             }
             pace.tick();
-            sink(Update::Interval(collector.interval()?, run.command()))?;
+            pace.deliver(Update::Interval(collector.interval()?, run.command()), sink)?;
         }
     }
     let last = collector.stop()?;
     let outcome = run.finish()?;
-    despite_closed_pipe(sink(Update::Interval(last, outcome.command)))?;
+    despite_closed_pipe(sink(Update::Interval(last, outcome.command)).map(drop))?;
     Ok(Ending {
         exit: outcome.exit,
         command: outcome.command,

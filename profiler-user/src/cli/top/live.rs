@@ -1,10 +1,10 @@
 //! Runs the live view. This thread only handles messages and draws: whatever can block, be it
-//! the source, the keyboard or /proc, has a thread of its own.
+//! the source, the keyboard, the terminal or /proc, has a thread of its own.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
@@ -12,7 +12,8 @@ use std::thread;
 use anyhow::{Context as _, Result, anyhow};
 use ratatui::crossterm::event::{self, Event, KeyEvent};
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP};
-use signal_hook::iterator::Signals;
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use signal_hook::low_level::raise;
 
 use super::console::Console;
@@ -49,13 +50,13 @@ pub fn run(feed: Feed, query: Query) -> Result<ExitCode> {
     let has_command = !feed.run.command.is_empty();
     let (sender, messages) = mpsc::channel();
     // Before the terminal is changed, so that no signal can leave it so.
-    forward_signals(sender.clone())?;
+    let is_told_to_end = forward_signals(sender.clone())?;
     let theme = Theme {
         has_colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
     };
     let mut screen = Screen {
         app: App::new(query.clone(), feed.pace.every(), feed.source.name(), theme),
-        console: Console::open(has_command)?,
+        console: Console::open(has_command, &is_told_to_end)?,
         pace: feed.pace.clone(),
         mailbox: Mailbox::default(),
         has_command,
@@ -63,16 +64,13 @@ pub fn run(feed: Feed, query: Query) -> Result<ExitCode> {
     forward_keys(sender.clone())?;
     let lookups = look_up_command_lines(sender.clone())?;
     publish(feed, screen.mailbox.clone(), sender)?;
-    let ended = screen.serve(&messages, &lookups);
-    drop(screen);
-
-    let Some((ending, last)) = ended? else {
+    let Some((ending, last)) = screen.serve(&messages, &lookups)? else {
         return Ok(ExitCode::SUCCESS);
     };
-    // The screen has gone, and with it what the command counted.
+    // What the command counted goes with the screen. This is shown after it, behind its output.
     if let Some(last) = last.filter(|_| ending.command.is_some()) {
         let summary = Summary::new(&last.setup, &last.total, &query, ending.command);
-        // The terminal may have gone too, and the command's status stands.
+        // The command's status stands, whatever happens to this.
         let _ = OutputArgs::default().open(true, false)?.print(&summary);
     }
     Ok(ending.exit)
@@ -194,7 +192,7 @@ fn publish(feed: Feed, mailbox: Mailbox, sender: Sender<Message>) -> Result<()> 
             if swap(&mailbox, ledger.as_ref().map(Ledger::snapshot)).is_none() {
                 let _ = sender.send(Message::Snapshot);
             }
-            Ok(())
+            Ok(true)
         };
         let ending = catch_unwind(AssertUnwindSafe(|| feed.run(&mut sink)));
         let ending = ending.unwrap_or_else(|_| Err(anyhow!("collection failed: this is a bug")));
@@ -217,14 +215,23 @@ fn forward_keys(sender: Sender<Message>) -> Result<()> {
     })
 }
 
-fn forward_signals(sender: Sender<Message>) -> Result<()> {
-    let signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT]);
+/// Returns a flag that is set once someone else has told us to end.
+fn forward_signals(sender: Sender<Message>) -> Result<Arc<AtomicBool>> {
+    const ENDS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
+    let signals = SignalsInfo::<WithRawSiginfo>::new(ENDS.iter().chain(&[SIGTSTP, SIGCONT]));
     let mut signals = signals.context("cannot catch signals")?;
+    let is_told_to_end = Arc::<AtomicBool>::default();
+    let flag = is_told_to_end.clone();
     spawn("signals", move || {
-        for signal in &mut signals {
-            let _ = sender.send(Message::Signal(signal));
+        for caught in &mut signals {
+            // After `q`, which raises SIGTERM, CMD's output waits for its reader.
+            if ENDS.contains(&caught.si_signo) && caught.si_code != libc::SI_TKILL {
+                flag.store(true, Relaxed);
+            }
+            let _ = sender.send(Message::Signal(caught.si_signo));
         }
-    })
+    })?;
+    Ok(is_told_to_end)
 }
 
 /// Reading a command line waits for the process's memory lock, which a stuck process may hold.

@@ -1,8 +1,10 @@
 //! `top`: intervals from a daemon or our own collector, on a screen or printed one by one.
 
+mod batch;
 mod console;
 mod feed;
 mod live;
+mod outlet;
 mod remote;
 mod selection;
 
@@ -13,15 +15,15 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 
-use self::feed::{Feed, Pace, Source, Update};
+use self::feed::{Feed, Pace, Source};
 use super::collect::{CountArgs, TargetArgs};
-use super::output::{OutputArgs, Printer};
+use super::output::OutputArgs;
 use super::run::RunArgs;
 use super::units::parse_interval;
 use crate::daemon::client::{Client, DEFAULT_SOCKET};
 use crate::host::Host;
-use crate::model::summary::{Query, Summary};
-use crate::model::{Setup, Target, WrongCall};
+use crate::model::summary::Query;
+use crate::model::{Target, WrongCall};
 use crate::view::Format;
 
 /// Watch who misses the cache, live
@@ -81,13 +83,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if is_live {
         live::run(feed, query)
     } else {
-        // Like top's, a batch table is for grep, and so hides no row unasked.
-        let limit = query.limit.or(Some(usize::MAX));
-        batch(
-            feed,
-            &Query { limit, ..query },
-            args.output.open(has_command, true)?,
-        )
+        batch::run(feed, query, args.output.open(has_command, true)?)
     }
 }
 
@@ -151,30 +147,4 @@ impl Args {
 fn from_daemon(client: Client, socket: &Path, target: Target) -> Result<Source> {
     let remote = remote::Remote::new(client, socket, target)?;
     Ok(Source::Daemon(Box::new(remote)))
-}
-
-fn batch(feed: Feed, query: &Query, mut printer: Printer) -> Result<ExitCode> {
-    let source = feed.source.name();
-    let mut setup = Setup::default();
-    let mut warnings = Vec::new();
-    let ending = feed.run(&mut |update| {
-        match update {
-            Update::Start(new) => setup = new,
-            Update::Warning(warning) => warnings.push(warning.into()),
-            Update::Outage(cause) => {
-                warnings.push(format!(
-                    "Nothing was counted between the last summary and this one, and process_id \
-                     starts afresh: {cause}"
-                ));
-            }
-            Update::Interval(interval, command) => {
-                let mut summary = Summary::new(&setup, &interval, query, command);
-                summary.source = Some(source.clone());
-                summary.warnings.append(&mut warnings);
-                printer.print(&summary)?;
-            }
-        }
-        Ok(())
-    });
-    ending.map(|ending| ending.exit)
 }

@@ -69,7 +69,7 @@ impl Remote {
                 if let Some(warning) = selection.narrow(&mut interval) {
                     sink(Update::Warning(warning))?;
                 }
-                sink(Update::Interval(interval, None))?;
+                pace.deliver(Update::Interval(interval, None), sink)?;
                 if is_last || (selection.has_ended() && !pace.is_live) {
                     return Ok(());
                 }

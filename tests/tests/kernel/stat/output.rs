@@ -1,9 +1,15 @@
 //! Where the summary goes, and that task names stay inert in it.
 
-use std::fs;
+use std::fs::{self, File, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result};
-use cacheslice_tests::{MARK, Run, Summary, Test, cacheslice, count, stat};
+use cacheslice_tests::{
+    MARK, Need, Run, Running, Summary, Test, cacheslice, count, eventually, stat,
+};
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -15,6 +21,16 @@ pub fn tests() -> Vec<Test> {
             "a_failed_call_spares_the_output_file",
             a_failed_call_spares_the_output_file,
         ),
+        Test::bpf(
+            "blocked_output_stops_no_counting",
+            blocked_output_stops_no_counting,
+        )
+        .needs(Need::Program("mkfifo")),
+        Test::bpf(
+            "blocked_output_yields_to_signals",
+            blocked_output_yields_to_signals,
+        )
+        .needs(Need::Program("mkfifo")),
     ]
 }
 
@@ -158,4 +174,57 @@ fn a_failed_call_spares_the_output_file() -> Result<()> {
         assert_eq!(fs::read_to_string(&file)?, "earlier results", "{output}");
     }
     Ok(())
+}
+
+/// Runs `cacheslice WORDS` on a workload, into a named pipe that is full. Returns once it has
+/// reaped the workload, with the pipe's reading end.
+fn run_blocked(words: &str, steps: &str) -> Result<(Running, File)> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("pipe");
+    Command::new("mkfifo").arg(&path).succeed()?;
+    let mut filler = OpenOptions::new()
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(&path)?;
+    while filler.write(&[b'\n'; 4096]).is_ok() {}
+    let mut running = cacheslice(&format!("{words} -e {MARK} --format json -o"))
+        .arg(&path)
+        .workload(&format!("steps ready {steps}"))
+        .start()?;
+    let command = format!("/proc/{}", running.ready()?);
+    eventually("the command to be reaped", || {
+        (!Path::new(&command).exists()).then_some(())
+    })?;
+    Ok((running, File::open(&path)?))
+}
+
+fn blocked_output_stops_no_counting() -> Result<()> {
+    for words in ["stat -I 20ms", "top -b -d 20ms"] {
+        // More processes than keep a row of their own.
+        let (running, pipe) = run_blocked(words, "sleep=500 times=25 children=100 marks=2")?;
+        let summaries = Summary::parse_all(std::io::read_to_string(pipe)?.trim())?;
+        running.finish()?.expect_status(0)?;
+        let [first, rest] = &summaries[..] else {
+            panic!("{} summaries from {words}", summaries.len());
+        };
+        let end_ns = first.number("start_ns") + first.number("duration_ns");
+        assert_eq!(rest.number("start_ns"), end_ns);
+        assert_eq!(first.sum_of_rows(MARK) + rest.sum_of_rows(MARK), 5000);
+        assert_eq!(rest.number("command/exit_code"), 0);
+        assert!(rest.rows().len() < 2100);
+        assert!(rest.warns_of("not read in time") && rest.warns_of("without a pid"));
+        rest.assert_conserved();
+    }
+    Ok(())
+}
+
+fn blocked_output_yields_to_signals() -> Result<()> {
+    let (running, _pipe) = run_blocked("stat -I 20ms", "sleep=1")?;
+    // One that comes before the run is over only ends the run.
+    eventually("its end", || {
+        let _ = running.signal(libc::SIGTERM);
+        running.has_exited().then_some(())
+    })?;
+    running.finish()?.expect_status(-libc::SIGTERM).map(drop)
 }

@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         Test::bpf("restores_the_terminal_on_any_exit", exits),
         Test::bpf("gives_the_terminal_back_while_suspended", suspend),
         Test::bpf("ends_when_its_terminal_goes", hang_up),
+        Test::bpf("ends_on_a_signal_though_its_terminal_is_not_read", stalled),
         Test::bpf("shows_a_commands_output_and_counts_after_it", command),
         Test::bpf("shows_a_daemons_restart", restart),
     ];
@@ -128,6 +129,25 @@ fn hang_up() -> Result<()> {
     eventually("its end", || {
         matches!(state(pid), None | Some('Z')).then_some(())
     })
+}
+
+fn stalled() -> Result<()> {
+    for (signal, command, status) in [
+        (libc::SIGTERM, "", 0),
+        (libc::SIGHUP, "-- sleep 600", 128 + libc::SIGTERM),
+    ] {
+        let tmux = Tmux::start("", &format!("top -d 100ms -e {MARK} {command}"))?;
+        tmux.expect("rates over")?;
+        let pid = tmux.pid()?;
+        tmux.stop_output()?;
+        sys::kill(pid, signal)?;
+        eventually("its end", || {
+            matches!(state(pid), None | Some('Z')).then_some(())
+        })?;
+        tmux.press("C-q")?;
+        tmux.expect(&format!("ended with {status}, restored"))?;
+    }
+    Ok(())
 }
 
 fn command() -> Result<()> {

@@ -1,6 +1,8 @@
 //! A real terminal: a tmux server of the test's own.
 
 use std::fs;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -25,7 +27,7 @@ impl Tmux {
             r#"before=$(stty -g)
             {environment} sh -c 'echo $$ > pid; exec "$@"' - "$0" {words}
             status=$?
-            [ "$(stty -g)" = "$before" ] && echo "ended with $status, restored"
+            [ "$(stty -g)" = "$before" ] && echo && echo "ended with $status, restored"
             read line"#
         );
         (client(&tmux.folder).args(["new-session", "-d", "-x", "80", "-y", "24"]))
@@ -77,6 +79,19 @@ impl Tmux {
         Ok(fs::read_to_string(self.folder.path().join("pid"))?
             .trim()
             .parse()?)
+    }
+
+    /// Returns once writes to the terminal block. `C-q` lets them through again.
+    pub fn stop_output(&self) -> Result<()> {
+        let path = self.ask("display -p #{pane_tty}")?;
+        let path = path.trim();
+        Command::new("stty").args(["-F", path, "ixon"]).succeed()?;
+        self.press("C-s")?;
+        let mut tty = fs::OpenOptions::new()
+            .write(true)
+            .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+            .open(path)?;
+        eventually("the output to stop", || tty.write(b"\0").err().map(drop))
     }
 
     /// Takes the terminal away.

@@ -1,0 +1,142 @@
+//! Prints a summary per interval from a thread of its own, so that output which nobody reads never
+//! keeps the caller from the collector. Intervals that end meanwhile add up to one longer one.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail};
+use signal_hook::low_level::emulate_default_handler;
+
+use super::output::Printer;
+use super::run::Signals;
+use crate::model::summary::Summary;
+use crate::model::{Interval, IntervalSum};
+
+/// Most writes are done by then, so their failure ends the run at once. It must stay well below
+/// the time between the collector's flushes.
+const USUAL_WRITE: Duration = Duration::from_millis(100);
+/// Once only the output is waited for, a signal ends the program if that takes this much longer.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Spool {
+    /// Taken on drop.
+    thread: Option<(Sender<Summary>, JoinHandle<()>)>,
+    results: Receiver<Result<()>>,
+    is_busy: bool,
+    held: Option<IntervalSum>,
+}
+
+impl Spool {
+    pub fn new(mut printer: Printer) -> Result<Self> {
+        let (summaries, inbox) = mpsc::channel();
+        let (outbox, results) = mpsc::channel();
+        let thread = thread::Builder::new()
+            .name("printer".into())
+            .spawn(move || {
+                for summary in inbox {
+                    let _ = outbox.send(printer.print(&summary));
+                }
+            });
+        Ok(Self {
+            thread: Some((summaries, thread.context("cannot start a thread")?)),
+            results,
+            is_busy: false,
+            held: None,
+        })
+    }
+
+    /// Returns false if the interval is held, to be part of a later summary.
+    pub fn offer(
+        &mut self,
+        interval: &Interval,
+        summarise: impl FnOnce(&Interval) -> Summary,
+    ) -> Result<bool> {
+        let is_free = self.is_free_within(Duration::ZERO)?;
+        if !is_free || self.held.is_some() {
+            self.held.get_or_insert_default().add(interval);
+        }
+        if is_free {
+            let summary = match self.held.take() {
+                Some(held) => summarise_held(&held, summarise),
+                None => summarise(interval),
+            };
+            self.send(summary);
+            self.is_free_within(USUAL_WRITE)?;
+        }
+        Ok(is_free)
+    }
+
+    /// Waits until all that was offered is written.
+    pub fn flush(&mut self, summarise: impl FnOnce(&Interval) -> Summary) -> Result<()> {
+        self.wait()?;
+        if let Some(held) = self.held.take() {
+            self.send(summarise_held(&held, summarise));
+        }
+        self.wait()
+    }
+
+    fn send(&mut self, summary: Summary) {
+        self.is_busy = true;
+        if let Some((summaries, _)) = &self.thread {
+            // If the thread has gone, the wait for its result says so.
+            let _ = summaries.send(summary);
+        }
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let signals = Signals::catch()?;
+        while !self.is_free_within(PATIENCE)? {
+            if let Some(caught) = signals.pending().first()
+                && !self.is_free_within(PATIENCE)?
+            {
+                emulate_default_handler(caught.number)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if the last write did.
+    fn is_free_within(&mut self, time: Duration) -> Result<bool> {
+        if self.is_busy {
+            match self.results.recv_timeout(time) {
+                Ok(written) => {
+                    self.is_busy = false;
+                    written?;
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => bail!("printing failed: this is a bug"),
+            }
+        }
+        Ok(!self.is_busy)
+    }
+}
+
+/// Lets the last line be completed, and the printer tidy up.
+impl Drop for Spool {
+    fn drop(&mut self) {
+        let _ = self.wait();
+        if let Some((summaries, thread)) = self.thread.take() {
+            drop(summaries);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn summarise_held(held: &IntervalSum, summarise: impl FnOnce(&Interval) -> Summary) -> Summary {
+    let mut summary = summarise(&held.interval());
+    if let intervals @ 2.. = held.intervals() {
+        summary.warnings.push(format!(
+            "The output was not read in time, so this summary spans {intervals} intervals. No \
+             count is lost."
+        ));
+    }
+    if held.has_folded() {
+        summary.warnings.push(
+            "Too many tasks ended while the output waited, so some of their counts are summed in \
+             rows without a pid or tid. Write to a file with -o."
+                .into(),
+        );
+    }
+    summary
+}
