@@ -14,8 +14,11 @@ const MAP_CREATE: u32 = 0;
 const MAP_UPDATE: u32 = 2;
 const PROG_LOAD: u32 = 5;
 const RAW_TRACEPOINT_OPEN: u32 = 17;
+const MAP_TYPE_HASH: u64 = 1;
 const MAP_TYPE_PERF_EVENT_ARRAY: u64 = 4;
 const PROG_TYPE_RAW_TRACEPOINT: u64 = 17;
+const HELPER_MAP_LOOKUP: u32 = 1;
+const HELPER_KTIME_GET_NS: u32 = 5;
 const HELPER_PERF_EVENT_READ: u32 = 22;
 
 /// Those that a kernel lacks are left out.
@@ -29,8 +32,18 @@ const INTERRUPTS: [&str; 7] = [
     "irq_work",
 ];
 
+/// The kernel helpers that a switch calls beside the reads. Their results go unused too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Duties {
+    None,
+    /// What it takes to know how long a slice lasted.
+    Clock,
+    /// And to find the task to charge it to.
+    ClockAndLookup,
+}
+
 /// Attached until the descriptors are dropped.
-pub fn attach(events: &[perf_event_attr], cpus: &[u32]) -> Result<Vec<OwnedFd>> {
+pub fn attach(events: &[perf_event_attr], cpus: &[u32], duties: Duties) -> Result<Vec<OwnedFd>> {
     let mut held = Vec::new();
     let mut code = Vec::new();
     for &event in events {
@@ -44,10 +57,28 @@ pub fn attach(events: &[perf_event_attr], cpus: &[u32]) -> Result<Vec<OwnedFd>> 
         ]);
         held.push(map);
     }
+    let mut at_switch = Vec::new();
+    if duties >= Duties::Clock {
+        at_switch.push(instruction(0x85, 0, HELPER_KTIME_GET_NS));
+    }
+    if duties >= Duties::ClockAndLookup {
+        let table = task_table().context("cannot create the floor's table")?;
+        at_switch.extend([
+            instruction(0x7a, 0x0a, 0) | 0xfff8 << 16, // the key, at r10 - 8, = 0
+            instruction(0xbf, 0xa2, 0),                // r2 = r10
+            instruction(0x07, 0x02, -8_i32 as u32),    // r2 -= 8
+            instruction(0x18, 0x11, table.as_raw_fd() as u32),
+            0,
+            instruction(0x85, 0, HELPER_MAP_LOOKUP),
+        ]);
+        held.push(table);
+    }
     code.extend([instruction(0xb7, 0, 0), instruction(0x95, 0, 0)]); // return 0
+    at_switch.extend(&code);
+    held.push(hook(&at_switch, "sched_switch").context("cannot hook sched_switch")?);
 
     let edges = INTERRUPTS.map(|name| [format!("{name}_entry"), format!("{name}_exit")]);
-    for tracepoint in edges.into_iter().flatten().chain(["sched_switch".into()]) {
+    for tracepoint in edges.into_iter().flatten() {
         match hook(&code, &tracepoint) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             link => held.push(link.with_context(|| format!("cannot hook {tracepoint}"))?),
@@ -58,6 +89,16 @@ pub fn attach(events: &[perf_event_attr], cpus: &[u32]) -> Result<Vec<OwnedFd>> 
 
 fn instruction(operation: u8, registers: u8, immediate: u32) -> u64 {
     u64::from(operation) | u64::from(registers) << 8 | u64::from(immediate) << 32
+}
+
+/// A hash table that holds the key 0.
+fn task_table() -> io::Result<OwnedFd> {
+    // SAFETY: the type, key size, value size and number of entries.
+    let map = unsafe { bpf_object(MAP_CREATE, &[MAP_TYPE_HASH | 8 << 32, 8 | 1024 << 32]) }?;
+    let zero = std::ptr::from_ref(&0_u64) as u64;
+    // SAFETY: the map, and pointers to a key and a value of eight bytes.
+    unsafe { bpf(MAP_UPDATE, &[map.as_raw_fd() as u64, zero, zero, 0]) }?;
+    Ok(map)
 }
 
 fn counter_map(

@@ -7,20 +7,24 @@ use anyhow::Result;
 use cacheslice_tests::sys::pin;
 
 use crate::Cpus;
+use crate::floor::Duties;
 use crate::observer::{Events, Observer};
 use crate::report::{Figures, table};
 use crate::statistics::{Estimate, median, shuffled};
-use crate::workloads::{self, PingPong};
+use crate::workloads::{self, PingPong, Timing};
 
-const OBSERVERS: [Observer; 6] = [
+const OBSERVERS: [Observer; 8] = [
     Observer::None,
-    Observer::Floor,
+    Observer::FLOOR,
+    Observer::Floor(Duties::Clock),
+    Observer::Floor(Duties::ClockAndLookup),
     Observer::Totals,
     Observer::Record,
     Observer::PerfStat,
     Observer::PerfRecord,
 ];
 const STEPS: [&str; 3] = ["switch", "softirq", "hardirq"];
+const SETTLING: Duration = Duration::from_millis(10);
 const SPAN: Duration = Duration::from_millis(50);
 /// Long enough for a recorder's reader to do its share.
 const READER_SPAN: Duration = Duration::from_millis(500);
@@ -37,12 +41,19 @@ pub fn measure(events: &Events, cpus: Cpus, rounds: u32) -> Result<()> {
     pin(cpus.work)?;
     let mut pipe = PingPong::new()?;
     let mut turns: BTreeMap<(usize, Observer), Vec<Turn>> = BTreeMap::new();
+    let mut baseline = times(&mut pipe, cpus)?;
     for round in 0..rounds {
         let contenders = [1, 4]
             .into_iter()
             .flat_map(|n| OBSERVERS.map(|one| (n, one)));
         for (count, observer) in shuffled(contenders, round) {
-            let turn = turn(observer, &events.first(count), cpus, &mut pipe)?;
+            let turn = turn(
+                observer,
+                &events.first(count),
+                cpus,
+                &mut pipe,
+                &mut baseline,
+            )?;
             turns.entry((count, observer)).or_default().push(turn);
         }
     }
@@ -85,8 +96,11 @@ pub fn measure(events: &Events, cpus: Cpus, rounds: u32) -> Result<()> {
             format!("{unobserved:.0}"),
         );
         let what = format!("totals / floor, per {name}");
-        figures.likely_at_most(&what, ratio(Observer::Totals, Observer::Floor, step), 1.15);
+        figures.likely_at_most(&what, ratio(Observer::Totals, Observer::FLOOR, step), 1.15);
     }
+    let dutiful = Observer::Floor(Duties::ClockAndLookup);
+    let explained = ratio(dutiful, Observer::FLOOR, 0).show(2);
+    figures.note("the floor with clock and lookup / floor", explained);
     let record = ratio(Observer::Record, Observer::PerfRecord, 0);
     figures.likely_at_most("record / perf record, per switch", record, 0.4);
     let stat = ratio(Observer::Totals, Observer::PerfStat, 0);
@@ -95,15 +109,24 @@ pub fn measure(events: &Events, cpus: Cpus, rounds: u32) -> Result<()> {
     Ok(())
 }
 
-fn turn(observer: Observer, events: &Events, cpus: Cpus, pipe: &mut PingPong) -> Result<Turn> {
+fn times(pipe: &mut PingPong, cpus: Cpus) -> Result<[Timing; 3]> {
+    // An observer that has just come or gone leaves the kernel some work.
+    pipe.switches(SETTLING)?;
+    let (switch, softirq) = (pipe.switches(SPAN)?, workloads::softirqs(SPAN)?);
+    Ok([switch, softirq, workloads::hardirqs(SPAN, cpus.work)?])
+}
+
+/// `baseline` is the last measurement with no observer, and is replaced by the next.
+fn turn(
+    observer: Observer,
+    events: &Events,
+    cpus: Cpus,
+    pipe: &mut PingPong,
+    baseline: &mut [Timing; 3],
+) -> Result<Turn> {
     let pids = [std::process::id(), pipe.pid()];
-    let times = |pipe: &mut PingPong| {
-        let (switch, softirq) = (pipe.switches(SPAN)?, workloads::softirqs(SPAN)?);
-        anyhow::Ok([switch, softirq, workloads::hardirqs(SPAN, cpus.work)?])
-    };
-    let before = times(pipe)?;
     let observing = observer.start(events, cpus, &pids)?;
-    let observed = times(pipe)?;
+    let observed = times(pipe, cpus)?;
     let mut reader = 0.0;
     if matches!(observer, Observer::Record | Observer::PerfRecord) {
         let used = observing.cpu_ns()?;
@@ -112,7 +135,8 @@ fn turn(observer: Observer, events: &Events, cpus: Cpus, pipe: &mut PingPong) ->
         reader = used / timing.switches() as f64 / timing.yardstick_ns;
     }
     observing.stop()?;
-    let after = times(pipe)?;
+    let after = times(pipe, cpus)?;
+    let before = std::mem::replace(baseline, after);
     let unobserved = [0, 1, 2].map(|i| (before[i].yardsticks + after[i].yardsticks) / 2.0);
     let [switch, softirq, hardirq] = [0, 1, 2].map(|i| observed[i].yardsticks - unobserved[i]);
     Ok(Turn {

@@ -44,7 +44,7 @@ struct Args {
     /// The parts to run [default: all]
     parts: Vec<Part>,
     /// Turns that each observer gets
-    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(6..))]
+    #[arg(long, default_value_t = 40, value_parser = clap::value_parser!(u32).range(6..))]
     rounds: u32,
     /// Four events that perf spells the same way. The first is also measured alone
     #[arg(

@@ -8,6 +8,7 @@ use cacheslice_tests::{Run, Running, Summary, cacheslice, sys::pin};
 use perf_event_open_sys::bindings::perf_event_attr;
 use tempfile::TempDir;
 
+use crate::floor::Duties;
 use crate::{Cpus, floor, sys};
 
 /// A command that says when counting has begun, and ends it when its input is closed.
@@ -55,7 +56,7 @@ impl Events {
 pub enum Observer {
     /// Shows what the method cannot resolve.
     None,
-    Floor,
+    Floor(Duties),
     Totals,
     TotalsHardirqOnly,
     Record,
@@ -71,10 +72,14 @@ pub struct Observing {
 }
 
 impl Observer {
+    pub const FLOOR: Self = Self::Floor(Duties::None);
+
     pub fn label(self) -> &'static str {
         match self {
             Self::None => "no observer",
-            Self::Floor => "the floor",
+            Self::Floor(Duties::None) => "the floor",
+            Self::Floor(Duties::Clock) => "the same, and a clock read",
+            Self::Floor(Duties::ClockAndLookup) => "the same, and a hash lookup",
             Self::Totals => "`cacheslice stat -a`",
             Self::TotalsHardirqOnly => "the same, `--interrupts hardirq`",
             Self::Record => "`cacheslice record -a`",
@@ -95,7 +100,7 @@ impl Observer {
             perf
         };
         let command = match self {
-            Self::None | Self::Floor => None,
+            Self::None | Self::Floor(_) => None,
             Self::Totals => Some(cacheslice(&format!("stat -a -e {names}"))),
             Self::TotalsHardirqOnly => Some(cacheslice(&format!(
                 "stat -a --interrupts hardirq -e {names}"
@@ -112,12 +117,16 @@ impl Observer {
             process.stdout_line("counting")?;
             anyhow::Ok(process)
         });
-        let floor = (self == Self::Floor)
-            .then(|| floor::attach(&events.attributes(), &[cpus.work, cpus.aside]));
+        let floor = match self {
+            Self::Floor(duties) => {
+                floor::attach(&events.attributes(), &[cpus.work, cpus.aside], duties)
+            }
+            _ => Ok(Vec::new()),
+        };
         pin(cpus.work)?;
         Ok(Observing {
             process: process.transpose()?,
-            _floor: floor.transpose()?.unwrap_or_default(),
+            _floor: floor?,
             _files: files,
         })
     }

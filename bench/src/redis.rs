@@ -1,28 +1,33 @@
 //! The throughput that Redis loses: GETs from 50 clients over loopback, on separate CPUs.
 
 use std::collections::BTreeMap;
-use std::net::TcpListener;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use cacheslice_tests::Run;
+use anyhow::{Context, Result, ensure};
 use cacheslice_tests::sys::pin;
+use cacheslice_tests::{Run, Running};
 
 use crate::Cpus;
 use crate::observer::{Events, Observer};
 use crate::report::{Figures, table};
 use crate::statistics::{Estimate, median, shuffled};
+use crate::sys::field;
+use crate::workloads::Yardstick;
 
 const OBSERVERS: [Observer; 5] = [
     Observer::None,
-    Observer::Floor,
+    Observer::FLOOR,
     Observer::Totals,
     Observer::TotalsHardirqOnly,
     Observer::PerfStat,
 ];
-const REQUESTS: u32 = 30_000;
-/// Throughput is noisier than the time of a switch, so it gets more, shorter rounds.
+const WINDOW: Duration = Duration::from_millis(10);
+const WINDOWS: usize = 15;
+/// Throughput is noisier than the time of a switch, so it gets more rounds.
 const MORE_ROUNDS: u32 = 2;
 
 pub fn measure(events: &Events, cpus: Cpus, rounds: u32) -> Result<()> {
@@ -41,17 +46,19 @@ pub fn measure(events: &Events, cpus: Cpus, rounds: u32) -> Result<()> {
     server.stdout_line("Ready to accept")?;
 
     let (mut losses, mut baselines) = (BTreeMap::<_, Vec<f64>>::new(), Vec::new());
-    let mut before = throughput(&port, cpus)?;
+    let mut load = Load::start(&port, cpus)?;
+    let mut before = load.rate()?;
     for round in 0..rounds * MORE_ROUNDS {
         for observer in shuffled(OBSERVERS, round) {
             let observing = observer.start(events, cpus, &[server.pid()])?;
-            let observed = throughput(&port, cpus)?;
+            let observed = load.rate()?;
             observing.stop()?;
-            let after = throughput(&port, cpus)?;
-            let baseline = (std::mem::replace(&mut before, after) + after) / 2.0;
-            let loss = 100.0 * (1.0 - observed / baseline);
+            let after = load.rate()?;
+            let baseline = (before.per_yardstick + after.per_yardstick) / 2.0;
+            let loss = 100.0 * (1.0 - observed.per_yardstick / baseline);
             losses.entry(observer).or_default().push(loss);
-            baselines.push(baseline);
+            baselines.push(after.per_second);
+            before = after;
         }
     }
 
@@ -82,16 +89,80 @@ pub fn measure(events: &Events, cpus: Cpus, rounds: u32) -> Result<()> {
     Ok(())
 }
 
-fn throughput(port: &str, cpus: Cpus) -> Result<f64> {
-    pin(cpus.aside)?;
-    let words = format!("-h 127.0.0.1 -p {port} -t get -c 50 -n {REQUESTS} --csv");
-    let output = Command::new("redis-benchmark")
-        .args(words.split(' '))
-        .succeed()?;
-    let line = output
-        .stdout
-        .lines()
-        .find(|line| line.starts_with("\"GET\""));
-    let rate = line.and_then(|line| line.split(',').nth(1)?.trim_matches('"').parse().ok());
-    rate.with_context(|| format!("no rate in {output}"))
+/// The server under its clients, which never pause.
+struct Load {
+    control: BufReader<TcpStream>,
+    yardstick: Yardstick,
+    cpus: Cpus,
+    clients: Running,
+}
+
+/// Requests in a second, and in the time of a yardstick.
+#[derive(Clone, Copy)]
+struct Rate {
+    per_second: f64,
+    per_yardstick: f64,
+}
+
+impl Load {
+    fn start(port: &str, cpus: Cpus) -> Result<Self> {
+        pin(cpus.aside)?;
+        let words = format!("-h 127.0.0.1 -p {port} -t get -c 50 -n {} --csv", i32::MAX);
+        let clients = Command::new("redis-benchmark")
+            .args(words.split(' '))
+            .start()?;
+        Ok(Self {
+            control: BufReader::new(TcpStream::connect(format!("127.0.0.1:{port}"))?),
+            yardstick: Yardstick::new()?,
+            cpus,
+            clients,
+        })
+    }
+
+    fn rate(&mut self) -> Result<Rate> {
+        // The clients are the bottleneck, so it is their CPU's speed that matters.
+        pin(self.cpus.aside)?;
+        let (mut rates, mut scaled) = (Vec::new(), Vec::new());
+        let mut before_ns = self.yardstick.ns()?;
+        for _ in 0..WINDOWS {
+            let (first, began) = self.served()?;
+            std::thread::sleep(WINDOW);
+            let (last, ended) = self.served()?;
+            let rate = (last - first) as f64 / ((ended - began) as f64 / 1e6);
+            let after_ns = self.yardstick.ns()?;
+            rates.push(rate);
+            scaled.push(rate * (before_ns + after_ns) / 2e9);
+            before_ns = after_ns;
+        }
+        ensure!(!self.clients.has_exited(), "redis-benchmark has stopped");
+        Ok(Rate {
+            per_second: median(&rates),
+            per_yardstick: median(&scaled),
+        })
+    }
+
+    /// The number of commands so far, and the server's own clock then, in microseconds.
+    fn served(&mut self) -> Result<(u64, u64)> {
+        self.control
+            .get_mut()
+            .write_all(b"INFO stats\r\nTIME\r\n")?;
+        let mut line = || {
+            let mut line = String::new();
+            ensure!(self.control.read_line(&mut line)? > 0, "Redis has gone");
+            Ok(line)
+        };
+        let mut commands = None;
+        loop {
+            match line()? {
+                time if time.starts_with('*') => break,
+                other => commands = commands.or(field(&other, "total_commands_processed:")),
+            }
+        }
+        let mut number = || {
+            line()?;
+            anyhow::Ok(line()?.trim().parse::<u64>()?)
+        };
+        let micros = number()? * 1_000_000 + number()?;
+        Ok((commands.context("Redis does not count commands")?, micros))
+    }
 }

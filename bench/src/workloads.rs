@@ -1,6 +1,6 @@
 //! Work whose every step is one context switch or one interrupt. All of it stays on one CPU.
 
-use std::io::{Read, Write};
+use std::io::{PipeReader, PipeWriter, Read, Write};
 use std::net::UdpSocket;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -15,10 +15,27 @@ use crate::sys;
 /// no timer tick.
 const BATCH: u64 = 128;
 
-/// How long a step took, in yardsticks.
-///
-/// A shared machine's speed changes from one millisecond to the next. So every batch of steps is
-/// divided by the time, just then, of some system calls that no observer hooks.
+/// Some system calls that no observer hooks. A shared machine's speed changes from one
+/// millisecond to the next, so every short measurement is divided by their time just then.
+pub struct Yardstick(PipeReader, PipeWriter);
+
+impl Yardstick {
+    pub fn new() -> Result<Self> {
+        let (reader, writer) = std::io::pipe()?;
+        Ok(Self(reader, writer))
+    }
+
+    pub fn ns(&mut self) -> Result<f64> {
+        let mut pass = || {
+            self.1.write_all(b".")?;
+            Ok(self.0.read_exact(&mut [0])?)
+        };
+        let times = (0..5).map(|_| mean_ns(8, &mut pass));
+        Ok(median(&times.collect::<Result<Vec<_>>>()?))
+    }
+}
+
+/// How long a step took, in [`Yardstick`]s.
 #[derive(Clone, Copy)]
 pub struct Timing {
     pub yardsticks: f64,
@@ -28,18 +45,10 @@ pub struct Timing {
 
 /// `batch` returns the nanoseconds per step.
 fn time(span: Duration, mut batch: impl FnMut() -> Result<f64>) -> Result<Timing> {
-    let (mut reader, mut writer) = std::io::pipe()?;
-    let mut yardstick = || {
-        let mut pass = || {
-            writer.write_all(b".")?;
-            Ok(reader.read_exact(&mut [0])?)
-        };
-        let times = (0..5).map(|_| mean_ns(8, &mut pass));
-        anyhow::Ok(median(&times.collect::<Result<Vec<_>>>()?))
-    };
+    let mut yardstick = Yardstick::new()?;
     let (end, mut ratios, mut units) = (Instant::now() + span, Vec::new(), Vec::new());
     while Instant::now() < end {
-        let (step, unit) = (batch()?, yardstick()?);
+        let (step, unit) = (batch()?, yardstick.ns()?);
         ratios.push(step / unit);
         units.push(unit);
     }
