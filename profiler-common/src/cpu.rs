@@ -66,12 +66,13 @@ layout! { 123,
     }
 }
 
-layout! { 5,
+layout! { 6,
     pub struct Anomalies {
         pub missed_switches: Word,
         pub unpaired_interrupts: Word,
         pub uncut_execs: Word,
         pub lost_tasks: Word,
+        pub deep_cgroups: Word,
         /// Entries left for user space to delete.
         pub abandoned: Word,
     }

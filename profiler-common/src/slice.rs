@@ -22,9 +22,9 @@ pub mod flag {
     pub const IDENTITY: u64 = 1 << 7;
 }
 
-layout! { 27,
+layout! { 26,
+    /// Its [`flag`]s travel beside it, in a register, and say which counts are filled in.
     pub struct Slice {
-        pub flags: Word,
         pub start_ns: Word,
         pub duration_ns: Word,
         pub counts: Values,
@@ -49,8 +49,7 @@ layout! { 29,
 
 impl Usage {
     #[inline(always)]
-    pub fn add(&self, events: usize, slice: &Slice) {
-        let flags = slice.flags.get();
+    pub fn add(&self, events: usize, slice: &Slice, flags: u64) {
         self.cpu_ns.add(slice.duration_ns.get());
         self.slices.add(1);
         if flags & flag::END != flag::CONTINUED {

@@ -1,4 +1,4 @@
-//! What should not happen: each is counted, and logged under `-v`. None is on a hot path.
+//! What should not happen: each is counted, and most are logged under `-v`. None is on a hot path.
 
 use aya_log_ebpf::warn;
 use profiler_common::cpu::Cpu;
@@ -38,6 +38,13 @@ pub fn lost_task(cpu: &Cpu, task: Task) {
         slot.set(name);
         cpu.anomalies.lost_tasks.add(1);
         warn!(&(), "CPU {}: no room to track a task", cpu_number());
+    }
+}
+
+#[inline(never)]
+pub fn deep_cgroup() {
+    if let Some(cpu) = maps::cpu() {
+        cpu.anomalies.deep_cgroups.add(1);
     }
 }
 

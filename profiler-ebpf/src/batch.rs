@@ -36,12 +36,11 @@ impl Cursor {
 
 /// Adds `cpu.slice`, after its owner's identity if this CPU has not sent that lately.
 #[inline(always)]
-pub fn add(cpu: &Cpu, owner: Option<&Entry>) {
+pub fn add(cpu: &Cpu, events: usize, mut flags: u64, owner: Option<&Entry>) {
     let Some(stage) = maps::stage() else { return };
     let mut used = stage.used_words.get() as usize % BATCH_WORDS;
     let mut cursor = Cursor(stage.batch.words.as_ptr().wrapping_add(used));
-    let (slice, events) = (&cpu.slice, maps::events());
-    let mut flags = slice.flags.get();
+    let slice = &cpu.slice;
     let mut born_ns = 0;
     if let Some(entry) = owner {
         let here = stage.batch.header.epoch.get() << 16 | u64::from(cpu_number());

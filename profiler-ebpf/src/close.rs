@@ -12,7 +12,7 @@ use profiler_common::slice::flag;
 use profiler_common::task::state;
 
 use crate::kernel::{self, Running, Task};
-use crate::maps::{self, ThisCpu, has_option};
+use crate::maps::{self, ThisCpu, counters, has_option};
 use crate::{anomaly, batch, table};
 
 /// Ends the running task's slice, and with `freeze` the interrupt accounting too. Returns false,
@@ -28,41 +28,59 @@ pub fn close_slice(cpu: &Cpu, task: Task, end: u64, freeze: bool) -> bool {
         cut_at_exec(cpu, task);
     }
     reading.time_ns.set(kernel::now_ns());
-    if !account.read(&ThisCpu, reading) || freeze && !account.freeze(reading) {
+    if !account.read(&counters(), reading) || freeze && !account.freeze(reading) {
         return false;
     }
-    charge(cpu, reading, task, end, false);
+    close_at(cpu, reading, task, end, false);
     true
+}
+
+/// The same for a switch that ends a slice in which nothing else happened, as most do where
+/// switches are frequent. Returns false, with the slice still open, for any other.
+#[inline(always)]
+pub fn close_quiet_slice(cpu: &Cpu, counters: ThisCpu, task: Task, end: u64) -> bool {
+    let account = &cpu.account;
+    let is_closed = account.is_quiet()
+        && (task.0 ^ cpu.running.get()) | cpu.doubt.get() == 0
+        && cpu.exec_slice.get() != account.slice_number()
+        && account.close_quiet(&counters, kernel::now_ns(), &cpu.slice);
+    if is_closed {
+        charge(cpu, counters.events, task, end, false);
+    }
+    is_closed
 }
 
 #[inline(never)]
 fn cut_at_exec(cpu: &Cpu, task: Task) {
-    charge(cpu, &cpu.exec_reading, task, flag::CONTINUED, true);
+    close_at(cpu, &cpu.exec_reading, task, flag::CONTINUED, true);
 }
 
-/// With `before_exec`, charges the task as it was then. Inlined, because under some CPU
-/// mitigations every return is costly.
 #[inline(always)]
-fn charge(cpu: &Cpu, reading: &Reading, task: Task, end: u64, before_exec: bool) {
-    let (events, slice, buckets) = (maps::events(), &cpu.slice, &cpu.buckets);
-    cpu.account.close(events, reading, slice);
-    slice.flags.add(end | cpu.doubt.get());
+fn close_at(cpu: &Cpu, reading: &Reading, task: Task, end: u64, before_exec: bool) {
+    let events = maps::events();
+    let flags = cpu.account.close(events, reading, &cpu.slice) | end | cpu.doubt.get();
+    charge(cpu, events, task, flags, before_exec);
+}
 
+/// Charges `cpu.slice` to the task: with `before_exec`, to the task as it was then. Inlined,
+/// because under some CPU mitigations every return is costly.
+#[inline(always)]
+fn charge(cpu: &Cpu, events: usize, task: Task, mut flags: u64, before_exec: bool) {
+    let (slice, buckets) = (&cpu.slice, &cpu.buckets);
     let running = Running::now();
     let (entry, bucket) = if running.ids == 0 {
-        slice.flags.add(flag::IDLE);
+        flags |= flag::IDLE;
         (None, &buckets.idle)
     } else if let Some(entry) = table::current(task, &running, before_exec) {
-        entry.usage.add(events, slice);
+        entry.usage.add(events, slice, flags);
         (Some(entry), &buckets.tasks)
     } else {
         anomaly::lost_task(cpu, task);
-        slice.flags.add(flag::UNTRACKED);
+        flags |= flag::UNTRACKED;
         (None, &buckets.unattributed)
     };
-    bucket.add(events, slice);
-    if slice.flags.get() & (flag::UNCERTAIN | flag::UNMEASURED | flag::UNTRACKED) == flag::UNCERTAIN
-    {
+    bucket.add(events, slice, flags);
+    if flags & (flag::UNCERTAIN | flag::UNMEASURED | flag::UNTRACKED) == flag::UNCERTAIN {
         each_event!(events, |i| buckets.uncertain[i].add(slice.counts[i].get()));
     }
 
@@ -70,9 +88,9 @@ fn charge(cpu: &Cpu, reading: &Reading, task: Task, end: u64, before_exec: bool)
         && (!has_option(option::TARGETS)
             || entry.is_some_and(|entry| entry.state.has(state::SELECTED)))
     {
-        batch::add(cpu, entry);
+        batch::add(cpu, events, flags, entry);
     }
-    if end == flag::EXITED
+    if flags & flag::END == flag::EXITED
         && let Some(entry) = entry
     {
         table::finish(entry, task);

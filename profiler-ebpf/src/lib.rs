@@ -1,6 +1,6 @@
 //! The kernel side of cacheslice.
 //!
-//! `hooks` holds the programs. Those that end a slice all call `close::close_slice`, which reads
+//! `hooks` holds the programs. Those that end a slice all do so in `close`, which reads
 //! the counters, charges the task's entry in `table`, and adds a record to `batch`.
 //!
 //! Every tracepoint is a raw one, and no program serves two interrupt levels: the kernel skips

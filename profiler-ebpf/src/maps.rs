@@ -89,7 +89,7 @@ macro_rules! counters {
         impl Counters for ThisCpu {
             #[inline(always)]
             fn events(&self) -> usize {
-                events()
+                self.events
             }
 
             /// Half the cost of `bpf_perf_event_read_value`, which some kernels also refuse to
@@ -109,7 +109,16 @@ macro_rules! counters {
 counters!(0 COUNTER0 1 COUNTER1 2 COUNTER2 3 COUNTER3 4 COUNTER4 5 COUNTER5 6 COUNTER6 7 COUNTER7);
 
 /// The counters of the CPU that the program runs on.
-pub struct ThisCpu;
+#[derive(Clone, Copy)]
+pub struct ThisCpu {
+    /// The hottest programs are compiled for each number, and so have a constant here.
+    pub events: usize,
+}
+
+#[inline(always)]
+pub fn counters() -> ThisCpu {
+    ThisCpu { events: events() }
+}
 
 /// Each has a draft of its own, as they can interrupt one another.
 #[derive(Clone, Copy)]

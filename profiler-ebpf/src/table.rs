@@ -18,13 +18,13 @@ pub fn current(task: Task, running: &Running, before_exec: bool) -> Option<&'sta
     let Some(entry) = maps::entry(task.0) else {
         return create(task, Task(0), Drafter::Close);
     };
-    if entry.state.has(state::ABANDONED) {
-        None
-    } else if is_in_place(entry, running) && (before_exec || looks_the_same(entry, task, running)) {
-        Some(entry)
-    } else {
-        refresh(entry, task, running.ids, before_exec)
+    if !entry.state.has(state::ABANDONED)
+        && is_in_place(entry, running)
+        && (before_exec || looks_the_same(entry, task, running))
+    {
+        return Some(entry);
     }
+    refresh(entry, task, running.ids, before_exec)
 }
 
 #[inline(always)]
@@ -93,6 +93,9 @@ fn refresh(
     ids: u64,
     before_exec: bool,
 ) -> Option<&'static Entry> {
+    if entry.state.has(state::ABANDONED) {
+        return None;
+    }
     let (tgid, old) = (ids >> 32, &entry.identity);
     if old.kernel_ids.get() >> 32 != tgid {
         // Another task had this address, and its end went unseen.

@@ -3,6 +3,7 @@
 use profiler_common::config::{Control, option, target};
 use profiler_common::task::{Entry, Name, state};
 
+use crate::anomaly;
 use crate::kernel::Task;
 use crate::maps::{self, has_option, is_listed};
 
@@ -81,8 +82,9 @@ fn is_in_listed_cgroup(task: Task) -> bool {
         }
         cgroup = cgroup.parent();
         if cgroup.0 == 0 {
-            break;
+            return false;
         }
     }
+    anomaly::deep_cgroup();
     false
 }

@@ -22,7 +22,8 @@ pub use guest::Guest;
 pub use harness::{Need, Skip, Test, run_tests};
 pub use process::{Output, Run, Running, eventually};
 pub use programs::{
-    WORKLOAD, binary, cacheslice, cacheslice_unprivileged, pprof, python, stat, workload,
+    WORKLOAD, binary, cacheslice, cacheslice_unprivileged, pprof, python, stat, steps, unique,
+    workload,
 };
 pub use summary::{Summary, count};
 

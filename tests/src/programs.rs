@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
+use crate::Run;
 use crate::sys;
 
 /// The argument that makes the test binary a workload.
@@ -74,6 +75,16 @@ pub fn cacheslice_unprivileged(words: &str) -> Command {
 /// The test binary as a workload. The first word names a module of `workloads`.
 pub fn workload(words: &str) -> Command {
     command(own_path(), &format!("{WORKLOAD} {words}"))
+}
+
+/// Runs the `steps` workload to its end.
+pub fn steps(words: &str) -> anyhow::Result<()> {
+    workload(&format!("steps {words}")).succeed().map(drop)
+}
+
+/// A task name that no other run of the tests has.
+pub fn unique(stem: &str) -> String {
+    format!("{stem}-{}", std::process::id())
 }
 
 /// Python on a script in tests/readers. Needs [`crate::Need::Python`].

@@ -40,6 +40,7 @@ struct Machine {
     exec_slice: Cell<u64>,
     slice: Slice,
     charged: Usage,
+    quiet_slices: Cell<u64>,
     values: [Cell<u64>; EVENTS],
     /// What really happened, whatever the counters' state.
     truth: [Cell<u64>; EVENTS],
@@ -140,8 +141,8 @@ impl Machine {
     }
 
     fn close_at(&self, reading: &Reading) {
-        self.account.close(EVENTS, reading, &self.slice);
-        self.charged.add(EVENTS, &self.slice);
+        let flags = self.account.close(EVENTS, reading, &self.slice);
+        self.charged.add(EVENTS, &self.slice, flags);
     }
 
     fn close(&self, halt: bool) -> bool {
@@ -158,6 +159,19 @@ impl Machine {
         }
         self.without_irqs(|| self.assert_conserved());
         true
+    }
+
+    fn close_quiet(&self) -> bool {
+        let account = &self.account;
+        let is_closed = account.is_quiet()
+            && self.exec_slice.get() != account.slice_number()
+            && account.close_quiet(self, self.time_ns.get(), &self.slice);
+        if is_closed {
+            self.quiet_slices.update(|slices| slices + 1);
+            self.charged.add(EVENTS, &self.slice, 0);
+            self.assert_conserved();
+        }
+        is_closed
     }
 
     fn assert_conserved(&self) {
@@ -182,8 +196,10 @@ impl Machine {
             Action::Work(amount) => self.count(TASK, amount),
             Action::Softirq(amount) => self.softirq(amount),
             Action::Switch => self.without_irqs(|| {
-                assert!(!self.account.leave_interrupts());
-                assert!(self.close(false));
+                if !self.close_quiet() {
+                    assert!(!self.account.leave_interrupts());
+                    assert!(self.close(false));
+                }
             }),
             Action::LocalFlush => _ = self.flush(|| self.close(false)),
             Action::Exec => {
@@ -223,6 +239,7 @@ fn simulate(seed: u64, interrupt_rate: u64, actions: &[Action]) -> Rc<Machine> {
         exec_slice: Cell::new(0),
         slice: Slice::new_zeroed(),
         charged: Usage::new_zeroed(),
+        quiet_slices: Cell::new(0),
         values: [const { Cell::new(1 << 60) }; EVENTS],
         truth: Default::default(),
         steps_until_broken: Cell::new(None),
@@ -275,7 +292,7 @@ fn check(rates: &[u64], action: impl Strategy<Value = Action>, verdict: impl Fn(
 
 #[test]
 fn every_context_gets_exactly_its_own_work() {
-    let exact_runs = Cell::new(0);
+    let (exact_runs, quiet_slices) = (Cell::new(0), Cell::new(0));
     check(&[0, 3, 10, 30], healthy(), |machine| {
         let (account, truth) = (&machine.account, &machine.truth);
         assert_eq!(machine.charged.counts[TASK].get(), truth[TASK].get());
@@ -286,9 +303,10 @@ fn every_context_gets_exactly_its_own_work() {
             assert_eq!(machine.charged.counts[HARDIRQ].get(), 0);
             assert_eq!(machine.charged.counts[SOFTIRQ].get(), 0);
             exact_runs.update(|runs| runs + 1);
+            quiet_slices.update(|slices| slices + machine.quiet_slices.get());
         }
     });
-    assert!(exact_runs.get() > 200);
+    assert!(exact_runs.get() > 200 && quiet_slices.get() > 200);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use profiler_common::slice::flag;
 use crate::batch;
 use crate::close::close_slice;
 use crate::kernel::{self, Running, Task};
-use crate::maps::{self, ThisCpu};
+use crate::maps::{self, counters};
 
 /// Begins a run, in the collector's own thread. Returns that thread's id as found through the
 /// offsets, for user space to check, or 0 if they disagree with the kernel's helpers.
@@ -76,7 +76,7 @@ fn serve(cpu: &Cpu, request: u64) -> bool {
             _ => account.halt(events, mode::BLIND),
         }
     }
-    let done = request != request::COUNT || account.start(&ThisCpu);
+    let done = request != request::COUNT || account.start(&counters());
     if !done && was_off {
         // The next try begins afresh, and not after a gap.
         account.halt(events, mode::OFF);

@@ -8,9 +8,10 @@ use profiler_common::config::{option, target};
 use profiler_common::cpu::{Cpu, Line, VECTORS};
 use profiler_common::{MAX_EVENTS, Word};
 
+use super::for_each_event_count;
 use crate::anomaly;
 use crate::kernel::cpu_number;
-use crate::maps::{self, LINES, ThisCpu, has_option};
+use crate::maps::{self, LINES, ThisCpu, counters, has_option};
 
 /// With the line's or vector's number, these make a hardirq's tag.
 const LINE: u64 = 1 << 32;
@@ -41,7 +42,7 @@ pub fn irq_handler_entry(ctx: RawTracePointContext) {
     if !is_nmi(line)
         && let Some(cpu) = maps::cpu()
     {
-        note_pairing(cpu, cpu.account.hardirq_entry(&ThisCpu, LINE | line));
+        note_pairing(cpu, cpu.account.hardirq_entry(&counters(), LINE | line));
     }
 }
 
@@ -50,7 +51,7 @@ pub fn irq_handler_exit(ctx: RawTracePointContext) {
     let line = number(&ctx);
     if !is_nmi(line)
         && let Some(cpu) = maps::cpu()
-        && let Some(spent) = cpu.account.hardirq_exit(&ThisCpu, LINE | line)
+        && let Some(spent) = cpu.account.hardirq_exit(&counters(), LINE | line)
     {
         let key = u64::from(cpu_number()) << 32 | line;
         let bucket = maps::line(key).or_else(|| add_line(key));
@@ -73,14 +74,14 @@ fn add_line(key: u64) -> Option<&'static Line> {
 pub fn vector_entry(ctx: RawTracePointContext) {
     if let Some(cpu) = maps::cpu() {
         let tag = VECTOR | number(&ctx);
-        note_pairing(cpu, cpu.account.hardirq_entry(&ThisCpu, tag));
+        note_pairing(cpu, cpu.account.hardirq_entry(&counters(), tag));
     }
 }
 
 #[inline(never)]
 fn vector_exit(number: u64, bucket: usize) {
     if let Some(cpu) = maps::cpu()
-        && let Some(spent) = cpu.account.hardirq_exit(&ThisCpu, VECTOR | number)
+        && let Some(spent) = cpu.account.hardirq_exit(&counters(), VECTOR | number)
         && let Some(bucket) = cpu.vectors.get(bucket)
     {
         bucket.add(maps::events(), spent);
@@ -111,18 +112,27 @@ vector_exits! {
     10 deferred_error_apic_exit
 }
 
-#[raw_tracepoint]
-pub fn softirq_entry(_ctx: RawTracePointContext) {
+for_each_event_count! { softirq_entry:
+    softirq_entry_1 softirq_entry_2 softirq_entry_3 softirq_entry_4
+    softirq_entry_5 softirq_entry_6 softirq_entry_7 softirq_entry_8
+}
+for_each_event_count! { softirq_exit:
+    softirq_exit_1 softirq_exit_2 softirq_exit_3 softirq_exit_4
+    softirq_exit_5 softirq_exit_6 softirq_exit_7 softirq_exit_8
+}
+
+#[inline(always)]
+fn softirq_entry(_: &RawTracePointContext, counters: ThisCpu) {
     if let Some(cpu) = maps::cpu() {
-        note_pairing(cpu, cpu.account.softirq_entry(&ThisCpu));
+        note_pairing(cpu, cpu.account.softirq_entry(&counters));
     }
 }
 
-#[raw_tracepoint]
-pub fn softirq_exit(ctx: RawTracePointContext) {
+#[inline(always)]
+fn softirq_exit(ctx: &RawTracePointContext, counters: ThisCpu) {
     let Some(cpu) = maps::cpu() else { return };
-    cpu.account.softirq_exit(&ThisCpu, |spent| {
-        let bucket = cpu.softirqs.get(number(&ctx) as usize);
-        (bucket.unwrap_or(&cpu.other_softirqs)).add(maps::events(), spent);
+    cpu.account.softirq_exit(&counters, |spent| {
+        let bucket = cpu.softirqs.get(number(ctx) as usize);
+        (bucket.unwrap_or(&cpu.other_softirqs)).add(counters.events, spent);
     });
 }

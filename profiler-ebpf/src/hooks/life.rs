@@ -11,7 +11,7 @@ use profiler_common::cpu::Cpu;
 use profiler_common::task::{NewCgroup, state};
 
 use crate::kernel::{self, Cgroup, Task};
-use crate::maps::{self, Drafter, ThisCpu, has_option};
+use crate::maps::{self, Drafter, counters, has_option};
 use crate::{anomaly, table};
 
 /// How often exec reads again after an interrupt disturbed it.
@@ -67,7 +67,7 @@ fn leave_reading(cpu: &Cpu, begins_command: bool) {
     for _ in 0..EXEC_TRIES {
         let slice = account.slice_number();
         cpu.exec_reading.time_ns.set(kernel::now_ns());
-        if !account.in_hardirq() && account.read(&ThisCpu, &cpu.exec_reading) {
+        if !account.in_hardirq() && account.read(&counters(), &cpu.exec_reading) {
             return cpu.exec_slice.set(slice);
         }
     }

@@ -1,29 +1,29 @@
 //! Where slices end by themselves: at a switch, or on the timer.
 
-use aya_ebpf::macros::{perf_event, raw_tracepoint};
+use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
 use profiler_common::account::mode;
 use profiler_common::config::option;
+use profiler_common::cpu::Cpu;
 use profiler_common::slice::flag;
 
+use super::for_each_event_count;
 use crate::anomaly;
-use crate::close::close_slice;
+use crate::close::{close_quiet_slice, close_slice};
 use crate::kernel::{self, Task};
-use crate::maps::{self, has_option};
+use crate::maps::{self, ThisCpu, has_option};
 
 /// The timer leaves a younger slice alone.
 const SHORTEST_CUT_NS: u64 = 10_000_000;
 
-#[raw_tracepoint]
-pub fn sched_switch(ctx: RawTracePointContext) {
+for_each_event_count! { switch:
+    sched_switch_1 sched_switch_2 sched_switch_3 sched_switch_4
+    sched_switch_5 sched_switch_6 sched_switch_7 sched_switch_8
+}
+
+#[inline(always)]
+fn switch(ctx: &RawTracePointContext, counters: ThisCpu) {
     let Some(cpu) = maps::cpu() else { return };
-    let left_open = cpu.account.leave_interrupts();
-    if cpu.account.mode() == mode::OFF {
-        return;
-    }
-    if left_open {
-        anomaly::unpaired_interrupt(cpu);
-    }
     let (preempted, previous) = (ctx.arg::<u64>(0) != 0, Task(ctx.arg(1)));
     let state = if preempted {
         Task::RUNNING
@@ -38,8 +38,22 @@ pub fn sched_switch(ctx: RawTracePointContext) {
         Task::DEAD => flag::EXITED,
         _ => flag::BLOCKED,
     };
-    close_slice(cpu, previous, end, false);
+    if !close_quiet_slice(cpu, counters, previous, end) {
+        eventful_switch(cpu, previous, end);
+    }
     cpu.running.set(ctx.arg(2));
+}
+
+#[inline(never)]
+fn eventful_switch(cpu: &Cpu, previous: Task, end: u64) {
+    let left_open = cpu.account.leave_interrupts();
+    if cpu.account.mode() == mode::OFF {
+        return;
+    }
+    if left_open {
+        anomaly::unpaired_interrupt(cpu);
+    }
+    close_slice(cpu, previous, end, false);
     cpu.doubt.set(0);
 }
 

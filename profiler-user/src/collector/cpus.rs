@@ -278,6 +278,7 @@ impl Cpus {
             found.anomalies.unstable_reads +=
                 anomalies.uncut_execs.get() + state.account.unstable_edges.get();
             found.anomalies.counter_failures += state.account.failures.get();
+            found.anomalies.deep_cgroups += anomalies.deep_cgroups.get();
             self.abandoned += anomalies.abandoned.get();
         }
         for (&cpu, watched) in &self.watched {

@@ -23,6 +23,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/cacheslice.bpf.o")
 pub struct Programs {
     host: Host,
     ebpf: Ebpf,
+    events: u64,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
 
@@ -59,6 +60,7 @@ impl Programs {
         Ok(Self {
             host: host.clone(),
             ebpf,
+            events: config.events,
             logger,
         })
     }
@@ -107,9 +109,13 @@ impl Programs {
         Ok(program.fd()?.as_fd())
     }
 
-    /// Attaches the program that is named after `tracepoint`.
+    /// Attaches the program that is named after `tracepoint`, or its version for this many events.
     pub fn attach(&mut self, tracepoint: &str) -> Result<()> {
-        self.attach_as(tracepoint, tracepoint)
+        let version = format!("{tracepoint}_{}", self.events);
+        match self.ebpf.program(&version) {
+            Some(_) => self.attach_as(&version, tracepoint),
+            None => self.attach_as(tracepoint, tracepoint),
+        }
     }
 
     fn attach_as(&mut self, program: &str, tracepoint: &str) -> Result<()> {

@@ -59,6 +59,8 @@ tally! {
         skipped_hooks,
         /// Flushes given up because the CPU never left softirq. Its counts come later.
         late_flushes,
+        /// Times a task was in a cgroup too deep to tell whether `-G` selects it.
+        deep_cgroups,
         ;
     }
 }

@@ -88,6 +88,12 @@ pub fn warnings_of(setup: &Setup, totals: &Totals) -> Vec<String> {
         "Readings put off because a CPU never left softirq",
         "Its counts come with the next reading. --interrupts hardirq avoids this.",
     );
+    warn(
+        anomalies.deep_cgroups,
+        "Times that a task was in a cgroup nested 32 or more deep",
+        "-G reaches only 31 levels down, so such a task is in the totals but in no row. If it \
+         belongs to the target, add a -G for a cgroup nearer to it.",
+    );
     warnings
 }
 

@@ -3,9 +3,9 @@
 use std::io::{Read, Write};
 
 use anyhow::Result;
-use cacheslice_tests::{Run, Test, eventually, workload};
+use cacheslice_tests::{Run, Test, eventually, steps, workload};
 
-use super::rig::{Peer, Place, descriptors, steps};
+use super::rig::{Peer, Place, descriptors};
 
 pub fn tests() -> Vec<Test> {
     vec![

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cacheslice_tests::{
-    Guest, MARK, Run, Skip, Test, binary, cacheslice, cacheslice_unprivileged, eventually, workload,
+    Guest, MARK, Run, Skip, Test, binary, cacheslice, cacheslice_unprivileged, eventually, steps,
+    workload,
 };
 
-use super::rig::{Peer, Place, ready, steps};
+use super::rig::{Peer, Place, ready};
 
 pub fn tests() -> Vec<Test> {
     vec![

@@ -6,10 +6,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use cacheslice_tests::machine::Cgroup;
-use cacheslice_tests::{MARK, Need, Run, SOFTIRQ_ONLY, Test, eventually};
+use cacheslice_tests::{MARK, Need, Run, SOFTIRQ_ONLY, Test, eventually, steps};
 use serde_json::{Value, json};
 
-use super::rig::{Place, get, http, steps};
+use super::rig::{Place, get, http};
 
 pub fn tests() -> Vec<Test> {
     vec![

@@ -10,7 +10,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cacheslice_tests::{MARK, Run, Running, Summary, cacheslice, count, workload};
+use cacheslice_tests::{MARK, Run, Running, Summary, cacheslice, count};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -68,10 +68,6 @@ pub fn ready(command: &mut Command) -> Result<Running> {
     let mut daemon = command.start()?;
     daemon.stderr_line("listening on")?;
     Ok(daemon)
-}
-
-pub fn steps(words: &str) -> Result<()> {
-    workload(&format!("steps {words}")).succeed().map(drop)
 }
 
 /// The marks in the rows of this name.

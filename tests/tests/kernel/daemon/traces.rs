@@ -4,9 +4,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
-use cacheslice_tests::{MARK, Output, Run, Summary, Test, cacheslice, eventually};
+use cacheslice_tests::{MARK, Output, Run, Summary, Test, cacheslice, eventually, steps};
 
-use super::rig::{Peer, Place, descriptors, marks_of, steps};
+use super::rig::{Peer, Place, descriptors, marks_of};
 
 pub fn tests() -> Vec<Test> {
     vec![

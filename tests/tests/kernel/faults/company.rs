@@ -3,10 +3,12 @@
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use cacheslice_tests::{MARK, Need, Run, SOFTIRQ_ONLY, Summary, Test, cacheslice, count, stat};
+use cacheslice_tests::{
+    MARK, Need, Run, SOFTIRQ_ONLY, Summary, Test, cacheslice, count, stat, steps, unique,
+};
 
-use super::{Tape, assert_rows_add_up, observe, unique};
-use crate::daemon::rig::{marks_of, steps};
+use super::{Tape, assert_rows_add_up, observe};
+use crate::daemon::rig::marks_of;
 
 const WORK: &str = "times=20 marks=100 children=5 marks=10 end switches=50 datagrams=50";
 const MARKS: u64 = 20 * 150;

@@ -6,24 +6,19 @@ mod overflow;
 mod soak;
 
 use std::path::{Path, PathBuf};
-use std::process::{self, Command};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
-use cacheslice_tests::{Run, Running, Summary, Test, cacheslice};
+use cacheslice_tests::{Run, Running, Summary, Test, cacheslice, steps, unique};
 use tempfile::TempDir;
 
-use crate::daemon::rig::{Place, steps};
+use crate::daemon::rig::Place;
 
 pub fn tests() -> Vec<Test> {
     [overflow::tests(), company::tests(), soak::tests()]
         .into_iter()
         .flatten()
         .collect()
-}
-
-/// A task name that no other run of the tests has.
-fn unique(stem: &str) -> String {
-    format!("{stem}-{}", process::id())
 }
 
 /// Returns once `observer` is counting, which it does until it is finished. Give it a target.

@@ -5,11 +5,11 @@ use std::process::Command;
 
 use anyhow::Result;
 use cacheslice_tests::{
-    MARK, Need, Run, Summary, Test, cacheslice, count, machine, stat, sys, workload,
+    MARK, Need, Run, Summary, Test, cacheslice, count, machine, stat, steps, sys, unique, workload,
 };
 
-use super::{Tape, Watcher, assert_rows_add_up, observe, unique};
-use crate::daemon::rig::{Place, marks_of, steps};
+use super::{Tape, Watcher, assert_rows_add_up, observe};
+use crate::daemon::rig::{Place, marks_of};
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -166,6 +166,7 @@ fn cgroups_too_deep_to_select() -> Result<()> {
     let summary = viewer.finish()?.expect_status(0)?.summary();
     summary.assert_complete();
     assert_eq!(summary.count("selected", MARK), 31);
+    assert!(summary.warns_of("31 levels down"), "{summary}");
     assert!(summary.count("totals/tasks", MARK) >= 3231, "{summary}");
     Ok(())
 }

@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use cacheslice_tests::{MARK, Run, SOFTIRQ_ONLY, Summary, Test, cacheslice, stat, workload};
+use cacheslice_tests::{
+    MARK, Run, SOFTIRQ_ONLY, Summary, Test, cacheslice, stat, unique, workload,
+};
 
-use super::{Tape, Watcher, assert_rows_add_up, observe, unique};
+use super::{Tape, Watcher, assert_rows_add_up, observe};
 use crate::daemon::rig::{Place, marks_of, ready};
 
 const SECONDS: &str = "CACHESLICE_SOAK_SECONDS";

@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use cacheslice_tests::sys::{self, Counter};
 use cacheslice_tests::{
     Guest, INTERRUPT_ONLY, MARK, Need, Run, SOFTIRQ_ONLY, Summary, Test, cacheslice, count,
-    machine, stat, workload,
+    machine, stat, unique, workload,
 };
 use perf_event_open_sys::bindings::{PERF_COUNT_SW_PAGE_FAULTS, PERF_TYPE_SOFTWARE};
 
-use super::{Counting, Target, next_interval, scaled, unique};
+use super::{Counting, Target, next_interval, scaled};
 
 pub fn tests() -> Vec<Test> {
     vec![

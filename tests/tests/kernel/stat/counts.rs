@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use cacheslice_tests::{Guest, MARK, Need, Test, count, machine, stat};
+use cacheslice_tests::{Guest, MARK, Need, SOFTIRQ_ONLY, Test, count, machine, stat};
 
 use super::{Counting, Target, measure, measure_marks, scaled};
 
@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Test> {
             eight_events_and_every_switch,
         )
         .also_in_guests(),
+        Test::bpf("every_number_of_events", every_number_of_events).also_in_guests(),
         Test::bpf("counts_pass_32_bits", counts_pass_32_bits),
     ]
 }
@@ -94,6 +95,32 @@ fn a_task_that_migrates() -> Result<()> {
     );
     assert_eq!(count(summary.row("cpu", cpus[1]), "counts", MARK), moves);
     assert_eq!(summary.count("command/counts", MARK), 11 * moves);
+    Ok(())
+}
+
+/// Each number has programs of its own. The known counts take the last places, which a program
+/// for too few events would miss.
+fn every_number_of_events() -> Result<()> {
+    let fillers = [
+        "cpu-clock",
+        "cs",
+        "faults",
+        "minor-faults",
+        "major-faults",
+        "migrations",
+    ];
+    let events = [&fillers[..], &[SOFTIRQ_ONLY, MARK]].concat();
+    for first in 0..events.len() {
+        let events = &events[first..];
+        let steps = "datagrams=40 times=20 marks=3 sleep=1";
+        let summary = measure(&format!("-e {}", events.join(",")), steps)?;
+        assert_eq!(summary.count("command/counts", MARK), 60, "{summary}");
+        if events.len() > 1 && !machine::is_preempt_rt() {
+            let seen = ["totals/softirq", "totals/uncertain"];
+            let seen: u64 = seen.map(|at| summary.count(at, SOFTIRQ_ONLY)).iter().sum();
+            assert!(seen >= 40, "{summary}");
+        }
+    }
     Ok(())
 }
 

@@ -4,9 +4,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use anyhow::{Context, Result};
-use cacheslice_tests::{Guest, MARK, Run, Test, count, stat, workload};
+use cacheslice_tests::{Guest, MARK, Run, Test, count, stat, unique, workload};
 
-use super::{Counting, Target, measure_marks, unique};
+use super::{Counting, Target, measure_marks};
 
 pub fn tests() -> Vec<Test> {
     vec![

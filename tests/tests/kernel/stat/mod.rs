@@ -15,7 +15,7 @@ mod pmu;
 mod surroundings;
 mod targets;
 
-use std::process::{self, Command};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use cacheslice_tests::{Guest, MARK, Run, Running, Summary, Test, eventually, stat, workload};
@@ -44,11 +44,6 @@ fn scaled(amount: u64) -> u64 {
     } else {
         amount
     }
-}
-
-/// A task name that no other run of the tests has.
-fn unique(stem: &str) -> String {
-    format!("{stem}-{}", process::id())
 }
 
 /// The summary of `steps` as the command of `stat OPTIONS`. Nothing may be lost.

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use cacheslice_tests::machine::{self, Cgroup};
-use cacheslice_tests::{Guest, MARK, Need, Run, Summary, Test, count, stat, workload};
+use cacheslice_tests::{Guest, MARK, Need, Run, Summary, Test, count, stat, unique, workload};
 
-use super::{Counting, Target, unique};
+use super::{Counting, Target};
 
 pub fn tests() -> Vec<Test> {
     vec![

@@ -5,10 +5,11 @@ use std::process::Command;
 
 use anyhow::Result;
 use cacheslice_tests::{
-    MARK, Need, Run, Summary, Test, binary, cacheslice, cacheslice_unprivileged, count, workload,
+    MARK, Need, Run, Summary, Test, binary, cacheslice, cacheslice_unprivileged, count, steps,
+    workload,
 };
 
-use super::{daemon, steps};
+use super::daemon;
 
 pub fn tests() -> Vec<Test> {
     vec![

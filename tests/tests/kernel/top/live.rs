@@ -5,10 +5,10 @@ use std::os::unix::process::CommandExt;
 
 use anyhow::Result;
 use cacheslice_tests::machine::Cgroup;
-use cacheslice_tests::{MARK, Need, Run, Test, eventually, sys, workload};
+use cacheslice_tests::{MARK, Need, Run, Test, eventually, steps, sys, workload};
 
+use super::daemon;
 use super::tmux::Tmux;
-use super::{daemon, steps};
 
 pub fn tests() -> Vec<Test> {
     let tests = [

@@ -7,7 +7,7 @@ mod tmux;
 use std::path::Path;
 
 use anyhow::Result;
-use cacheslice_tests::{MARK, Run, Running, Test, cacheslice, workload};
+use cacheslice_tests::{MARK, Run, Running, Test, cacheslice};
 
 pub fn tests() -> Vec<Test> {
     batch::tests().into_iter().chain(live::tests()).collect()
@@ -19,8 +19,4 @@ fn daemon(socket: &Path) -> Result<Running> {
     let mut daemon = command.arg(socket).start()?;
     daemon.stderr_line("listening on")?;
     Ok(daemon)
-}
-
-fn steps(words: &str) -> Result<()> {
-    workload(&format!("steps {words}")).succeed().map(drop)
 }

@@ -1,0 +1,215 @@
+//! Ending slices, and starting and stopping the account.
+//!
+//! Callers make sure that only one of them at a time closes, starts or stops, and that none does
+//! inside a softirq.
+
+use super::{Account, Counters, Reading, is_negative, mode};
+use crate::each_event;
+use crate::slice::{Slice, flag};
+
+impl Account {
+    /// Forgets interrupts in progress, as none can be at a switch. Returns whether any was.
+    #[inline(always)]
+    pub fn leave_interrupts(&self) -> bool {
+        let stale = self.in_softirq.get() | self.hardirq_owner.get() != 0;
+        if stale {
+            self.in_softirq.set(0);
+            self.hardirq_owner.set(0);
+        }
+        stale
+    }
+
+    /// Takes a reading, apart from its time. Returns false if an interrupt spoilt it.
+    #[inline(always)]
+    pub fn read(&self, counters: &impl Counters, into: &Reading) -> bool {
+        let (events, exits) = (counters.events(), self.exits());
+        let measured = self.is_counting();
+        into.measured.set(u64::from(measured));
+        into.exits.set(exits);
+        if !measured {
+            return true;
+        }
+        if self.in_hardirq() {
+            each_event!(events, |i| into.counters[i].copy(&self.hardirq_edge[i]));
+        } else {
+            each_event!(events, |i| into.counters[i].set(counters.read(i)));
+        }
+        if exits != self.last.exits.get() {
+            each_event!(events, |i| {
+                into.hardirq[i].copy(&self.hardirq[i]);
+                into.softirq[i].copy(&self.softirq[i]);
+            });
+        }
+        self.exits() == exits
+    }
+
+    /// Ends the running slice at `reading`, which was taken since the last one ended, and
+    /// describes it in `slice`. Returns its `UNMEASURED` and `INTERRUPTED` flags.
+    #[inline(always)]
+    pub fn close(&self, events: usize, reading: &Reading, slice: &Slice) -> u64 {
+        let mut flags = flag::UNMEASURED;
+        if reading.measured.get() != 0 {
+            match self.measure(events, reading, slice) {
+                Some(measured) => flags = measured,
+                None => {
+                    self.failures.add(1);
+                    self.halt(events, mode::BLIND);
+                }
+            }
+        }
+        self.end_at(reading.time_ns.get(), slice);
+        flags
+    }
+
+    /// Whether it is counting, and no interrupt has begun or ended during the running slice.
+    #[inline(always)]
+    pub fn is_quiet(&self) -> bool {
+        (self.mode() ^ mode::COUNTING)
+            | (self.exits() ^ self.last.exits.get())
+            | self.hardirq_owner.get()
+            | self.in_softirq.get()
+            | self.read_failed.get()
+            == 0
+    }
+
+    /// What `read` and `close` come to while it [is quiet](Self::is_quiet) and interrupts are off.
+    /// Returns false, with the slice still open, if a read fails.
+    #[inline(always)]
+    pub fn close_quiet(&self, counters: &impl Counters, time_ns: u64, slice: &Slice) -> bool {
+        let (events, last) = (counters.events(), &self.last.counters);
+        let mut signs = 0;
+        each_event!(events, |i| {
+            let counter = counters.read(i);
+            let growth = counter.wrapping_sub(last[i].get());
+            signs |= counter | growth;
+            slice.counts[i].set(growth);
+        });
+        if is_negative(signs) {
+            return false;
+        }
+        each_event!(events, |i| last[i].add(slice.counts[i].get()));
+        self.end_at(time_ns, slice);
+        true
+    }
+
+    #[inline(always)]
+    fn end_at(&self, time_ns: u64, slice: &Slice) {
+        let start_ns = self.time_ns();
+        // A coarse clock must not make slices empty, or their order would be lost.
+        let end_ns = time_ns.max(start_ns + 1);
+        slice.start_ns.set(start_ns);
+        slice.duration_ns.set(end_ns - start_ns);
+        self.closes.add(1);
+        self.last.time_ns.set(end_ns);
+    }
+
+    /// Fills in the slice's counts and returns its flags, unless a read has failed.
+    #[inline(always)]
+    fn measure(&self, events: usize, reading: &Reading, slice: &Slice) -> Option<u64> {
+        let last = &self.last;
+        let mut signs = self.read_failed.get() << 63;
+        each_event!(events, |i| {
+            let counter = reading.counters[i].get();
+            let growth = counter.wrapping_sub(last.counters[i].get());
+            signs |= counter | growth;
+            slice.counts[i].set(growth);
+        });
+        let interrupted = reading.exits.get() != last.exits.get();
+        if interrupted {
+            each_event!(events, |i| {
+                let hardirq = reading.hardirq[i].get().wrapping_sub(last.hardirq[i].get());
+                let softirq = reading.softirq[i].get().wrapping_sub(last.softirq[i].get());
+                let own = (slice.counts[i].get()).wrapping_sub(hardirq.wrapping_add(softirq));
+                signs |= own;
+                slice.hardirq[i].set(hardirq);
+                slice.softirq[i].set(softirq);
+                slice.counts[i].set(own);
+            });
+        }
+        if is_negative(signs) {
+            return None;
+        }
+        each_event!(events, |i| last.counters[i].copy(&reading.counters[i]));
+        if !interrupted {
+            return Some(0);
+        }
+        last.exits.copy(&reading.exits);
+        each_event!(events, |i| {
+            last.hardirq[i].copy(&reading.hardirq[i]);
+            last.softirq[i].copy(&reading.softirq[i]);
+        });
+        Some(flag::INTERRUPTED)
+    }
+
+    /// Begins to watch the CPU, without counters, with a slice that starts at `time_ns`.
+    #[inline(always)]
+    pub fn watch(&self, time_ns: u64) {
+        self.last.time_ns.set(time_ns.max(self.last.time_ns.get()));
+        self.closes.add(1);
+        self.mode.set(mode::BLIND);
+    }
+
+    /// Goes from blind to counting, unless a read fails. Returns false if an interrupt came
+    /// between the baseline and the hooks' knowing of it.
+    #[inline(always)]
+    pub fn start(&self, counters: &impl Counters) -> bool {
+        let (events, exits) = (counters.events(), self.exits());
+        let mut signs = 0;
+        each_event!(events, |i| {
+            let counter = counters.read(i);
+            signs |= counter;
+            self.baseline[i].set(counter);
+            // The rest of an interrupt in progress is its own.
+            self.hardirq_edge[i].set(counter);
+        });
+        if is_negative(signs) {
+            self.failures.add(1);
+            return true;
+        }
+        self.read_failed.set(0);
+        self.counting_since_ns.copy(&self.last.time_ns);
+        self.mode.set(mode::COUNTING);
+        if self.exits() != exits {
+            self.halt(events, mode::BLIND);
+            return false;
+        }
+        self.last.exits.set(exits);
+        each_event!(events, |i| {
+            let counter = self.baseline[i].get();
+            self.raw_base[i].add(counter.wrapping_sub(self.last.counters[i].get()));
+            self.last.counters[i].set(counter);
+        });
+        true
+    }
+
+    /// Turns the interrupt hooks off at `reading`, which is then closed, and followed by
+    /// [`Self::halt`]. Returns false, and leaves them on, if an interrupt has ended since.
+    #[inline(always)]
+    pub fn freeze(&self, reading: &Reading) -> bool {
+        if reading.measured.get() == 0 {
+            return true;
+        }
+        self.mode.set(mode::BLIND);
+        let still = self.exits() == reading.exits.get();
+        if !still {
+            self.mode.set(mode::COUNTING);
+        }
+        still
+    }
+
+    /// Stops counting where the last slice ended. Interrupts since then stay in their totals.
+    #[inline(always)]
+    pub fn halt(&self, events: usize, mode: u64) {
+        self.mode.set(mode);
+        self.earlier_measured_ns.set(self.measured_ns());
+        self.counting_since_ns.set(0);
+        let last = &self.last;
+        each_event!(events, |i| {
+            let (hardirq, softirq) = (self.hardirq[i].get(), self.softirq[i].get());
+            let counted = last.hardirq[i].get().wrapping_add(last.softirq[i].get());
+            self.raw_base[i].add(counted.wrapping_sub(hardirq.wrapping_add(softirq)));
+            last.hardirq[i].set(hardirq);
+            last.softirq[i].set(softirq);
+        });
+    }
+}
