@@ -105,7 +105,9 @@ impl Decoder {
             ..Slice::default()
         };
         let mut read = |counts: &mut Counts| {
-            counts.0[..self.events].copy_from_slice(words.split_off(..self.events)?);
+            let values = words.split_off(..self.events)?;
+            // Unrolled, where `copy_from_slice` would be a call.
+            counts.0 = std::array::from_fn(|i| values.get(i).copied().unwrap_or(0));
             Some(())
         };
         if !slice.unmeasured {

@@ -17,7 +17,8 @@ impl Counts {
     }
 
     pub fn is_zero(&self) -> bool {
-        self.0 == [0; MAX_EVENTS]
+        // Not `==`, which calls `memcmp`: a recorder asks twice for every slice.
+        self.0.iter().fold(0, |bits, count| bits | count) == 0
     }
 }
 

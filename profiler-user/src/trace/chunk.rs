@@ -202,3 +202,21 @@ impl Frame {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use zstd::bulk::Compressor;
+
+    use super::{Chunk, Frame, Head, Kind, MAX_PAYLOAD};
+
+    #[test]
+    fn a_payload_over_the_limit_is_neither_written_nor_read() {
+        let (head, mut zstd) = (Head::of(Kind::NOTE), Compressor::new(1).unwrap());
+        let payload = vec![0; MAX_PAYLOAD + 1];
+        let largest = Chunk::pack(head, &payload[1..], &mut zstd).unwrap();
+        assert!(Frame::parse(&largest.bytes).is_some());
+        assert!(Chunk::pack(head, &payload, &mut zstd).is_err());
+        let forged = Chunk::pack_small(head, &payload, &mut zstd);
+        assert!(Frame::parse(&forged.bytes).is_none());
+    }
+}

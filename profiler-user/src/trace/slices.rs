@@ -109,6 +109,7 @@ impl Builder {
         varint::put(&mut self.records, loss.slices);
     }
 
+    #[inline]
     fn begin(&mut self, flags: u8, owner: u64, start_ns: u64, duration_ns: u64) {
         if self.is_empty() {
             (self.start_ns, self.end_ns) = (start_ns, start_ns);

@@ -5,6 +5,7 @@
 #[error("a chunk of the trace is malformed, although its checksum is right; record it again")]
 pub struct Malformed;
 
+#[inline]
 pub fn put(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
