@@ -40,7 +40,9 @@ pub struct Guest {
     machine: &'static str,
 }
 
-const X86_MACHINE: &str = "-machine q35 -cpu qemu64 -smp 2";
+/// With a thread for each CPU, QEMU 7 can keep the breakpoint with which the kernel patches a
+/// tracepoint after it is gone, and a CPU then traps on it for ever.
+const X86_MACHINE: &str = "-accel tcg,thread=single -machine q35 -cpu qemu64 -smp 2";
 
 pub const GUESTS: [Guest; 4] = [
     Guest {
@@ -62,7 +64,7 @@ pub const GUESTS: [Guest; 4] = [
         architecture: Architecture::Arm,
         release: "bookworm",
         package: "linux-image-arm64",
-        machine: "-machine virt -cpu cortex-a57,pmu=on -smp 2",
+        machine: "-accel tcg -machine virt -cpu cortex-a57,pmu=on -smp 2",
     },
     Guest {
         name: "arm64-6.12",
@@ -70,7 +72,7 @@ pub const GUESTS: [Guest; 4] = [
         release: "bookworm",
         package: "linux-image-6.12-cloud-arm64",
         // The PMU counts instructions only with icount, which has one count for all CPUs.
-        machine: "-machine virt -cpu cortex-a57,pmu=on -smp 1 -icount shift=0,sleep=off",
+        machine: "-accel tcg -machine virt -cpu cortex-a57,pmu=on -smp 1 -icount shift=0,sleep=off",
     },
 ];
 
@@ -149,10 +151,7 @@ impl Guest {
         let mut qemu = Command::new("timeout");
         qemu.args(["--foreground", TIME_LIMIT, &self.architecture.qemu()])
             .args(self.machine.split(' '))
-            .args(
-                "-accel tcg -m 1G -nodefaults -nic none -display none -serial stdio -no-reboot"
-                    .split(' '),
-            )
+            .args("-m 1G -nodefaults -nic none -display none -serial stdio -no-reboot".split(' '))
             .arg("-kernel")
             .arg(kernel)
             .arg("-initrd")
