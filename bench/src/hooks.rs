@@ -27,7 +27,9 @@ const STEPS: [&str; 3] = ["switch", "softirq", "hardirq"];
 const SETTLING: Duration = Duration::from_millis(10);
 const SPAN: Duration = Duration::from_millis(50);
 /// Long enough for a recorder's reader to do its share.
-const READER_SPAN: Duration = Duration::from_millis(500);
+const READER_SPAN: Duration = Duration::from_millis(1000);
+/// By then our reader has passed a checkpoint, and so has read all that came before.
+const DRAINING: Duration = Duration::from_millis(270);
 
 /// One observer's turn, in yardsticks.
 struct Turn {
@@ -129,8 +131,10 @@ fn turn(
     let observed = times(pipe, cpus)?;
     let mut reader = 0.0;
     if matches!(observer, Observer::Record | Observer::PerfRecord) {
+        std::thread::sleep(DRAINING);
         let used = observing.cpu_ns()?;
         let timing = pipe.switches(READER_SPAN)?;
+        std::thread::sleep(DRAINING);
         let used = observing.cpu_ns()?.saturating_sub(used) as f64;
         reader = used / timing.switches() as f64 / timing.yardstick_ns;
     }

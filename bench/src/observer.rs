@@ -138,9 +138,15 @@ impl Observing {
         (self.process.as_ref()).map_or(Ok(0), |process| sys::cpu_ns(process.pid()))
     }
 
+    /// Says so if it dropped some of its work, which makes it look cheaper.
     pub fn stop(self) -> Result<()> {
+        const COMPLAINTS: [&str; 4] = ["Slices lost", "did not run for", "chunks!", "and lost"];
         if let Some(process) = self.process {
-            process.finish()?.expect_status(0)?;
+            let output = process.finish()?.expect_status(0)?;
+            let is_complaint = |line: &&str| COMPLAINTS.iter().any(|it| line.contains(it));
+            if let Some(line) = output.stderr.lines().find(is_complaint) {
+                println!("warning: an observer did less than its work in one turn: {line}");
+            }
         }
         Ok(())
     }

@@ -50,7 +50,7 @@ pub fn measure(events: &Events, cpus: Cpus, rounds: u32) -> Result<()> {
     let mut before = load.rate()?;
     for round in 0..rounds * MORE_ROUNDS {
         for observer in shuffled(OBSERVERS, round) {
-            let observing = observer.start(events, cpus, &[server.pid()])?;
+            let observing = observer.start(events, cpus, &[server.pid(), load.clients.pid()])?;
             let observed = load.rate()?;
             observing.stop()?;
             let after = load.rate()?;
@@ -71,20 +71,13 @@ pub fn measure(events: &Events, cpus: Cpus, rounds: u32) -> Result<()> {
         &["observer", "% of throughput lost"],
         OBSERVERS.map(|observer| vec![observer.label().into(), loss(observer).show(1)]),
     );
-    let noise = loss(Observer::None);
-    let resolution = (noise.low.abs().max(noise.high.abs()) * 10.0).ceil() / 10.0;
     let mut figures = Figures::default();
     figures.note(
         "GETs a second, unobserved",
         format!("{:.0}", median(&baselines)),
     );
     figures.likely_at_most("% lost, interrupts separated", loss(Observer::Totals), 4.0);
-    let hardirq_only = loss(Observer::TotalsHardirqOnly).median;
-    figures.at_most(
-        "% lost, hardirq only, against the resolution",
-        hardirq_only,
-        resolution,
-    );
+    figures.unresolved("% lost, hardirq only", loss(Observer::TotalsHardirqOnly));
     figures.print("Redis, with 4 events");
     Ok(())
 }

@@ -46,6 +46,14 @@ impl Figures {
         self.add(what, measured.show(2), format!("at most {target}"), verdict);
     }
 
+    /// Met if the interval includes 0. Half its width is what the benchmark can resolve.
+    pub fn unresolved(&mut self, what: &str, measured: Estimate) {
+        let resolution = (measured.high - measured.low) / 2.0;
+        let target = format!("0, to within {resolution:.1}");
+        let verdict = if measured.low <= 0.0 { "met" } else { "MISSED" };
+        self.add(what, measured.show(2), target, verdict);
+    }
+
     fn judge(&mut self, what: &str, measured: f64, target: String, is_met: bool) {
         let verdict = if is_met { "met" } else { "MISSED" };
         self.add(what, format!("{measured:.2}"), target, verdict);
