@@ -46,6 +46,13 @@ impl Spool {
         })
     }
 
+    /// For a run's only summary, so that a signal can end the wait for its reader too.
+    pub fn print_one(printer: Printer, summary: Summary) -> Result<()> {
+        let mut spool = Self::new(printer)?;
+        spool.send(summary);
+        spool.wait()
+    }
+
     /// Returns false if the interval is held, to be part of a later summary.
     pub fn offer(
         &mut self,

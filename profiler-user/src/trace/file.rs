@@ -3,11 +3,16 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{AtFlags, CWD, linkat};
+use rustix::io::retry_on_intr;
 use tempfile::TempPath;
 
 use super::chunk::{Chunk, Kind};
@@ -15,6 +20,7 @@ use super::encoder::ChunkSink;
 use crate::model::WrongCall;
 
 const DRAFT_PREFIX: &str = ".cacheslice-";
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// It gets its name only at [`Self::commit`], so that a call that fails early displaces nothing.
 /// Unbuffered: a chunk that was handed over survives kill -9.
@@ -26,6 +32,8 @@ pub struct TraceFile {
     slices: u64,
     /// The first failure as a [`ChunkSink`]. Nothing is written after it.
     failure: Option<io::Error>,
+    is_pipe: bool,
+    stalled: Arc<AtomicBool>,
 }
 
 impl TraceFile {
@@ -53,7 +61,10 @@ impl TraceFile {
                 "the output cannot go to a terminal; give -o a file".into()
             ));
         }
+        let kind = file.metadata().with_context(cannot)?.file_type();
         Ok(Self {
+            is_pipe: kind.is_fifo() || kind.is_socket(),
+            stalled: Arc::default(),
             file,
             path: path.into(),
             draft,
@@ -108,6 +119,25 @@ impl TraceFile {
     fn persist(&self, temporary: TempPath) -> Result<()> {
         let named = temporary.persist(&self.path).map_err(|it| it.error);
         named.with_context(|| cannot_write(&self.path))
+    }
+
+    /// True while a pipe has taken nothing for [`PATIENCE`] or longer.
+    pub fn stalled(&self) -> Arc<AtomicBool> {
+        self.stalled.clone()
+    }
+
+    /// Writes no more than a pipe with any room takes at once, so as to see it stall.
+    fn write_to_pipe(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut pipe = [PollFd::new(&self.file, PollFlags::OUT)];
+        let deadline = Instant::now() + PATIENCE;
+        let is_stalled = retry_on_intr(|| {
+            let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
+            poll(&mut pipe, Some(&left.unwrap_or_default()))
+        })? == 0;
+        self.stalled.store(is_stalled, Ordering::Relaxed);
+        let written = self.file.write(&bytes[..bytes.len().min(libc::PIPE_BUF)]);
+        self.stalled.store(false, Ordering::Relaxed);
+        written
     }
 
     pub fn bytes(&self) -> u64 {
@@ -186,7 +216,11 @@ fn is_stream(path: &Path) -> bool {
 impl Write for TraceFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.check()?;
-        let written = self.file.write(bytes)?;
+        let written = if self.is_pipe {
+            self.write_to_pipe(bytes)?
+        } else {
+            self.file.write(bytes)?
+        };
         self.bytes += written as u64;
         Ok(written)
     }

@@ -2,10 +2,12 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGCHLD, SIGINT, SIGTERM};
+use signal_hook::flag::register_conditional_default;
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
@@ -29,6 +31,16 @@ impl Signals {
         }
         let signals = Self::new().context("cannot catch signals")?;
         Ok(SIGNALS.get_or_init(|| signals))
+    }
+
+    /// Lets SIGINT and SIGTERM kill the process while `stalled`, when no clean end is in reach.
+    pub fn kill_while(stalled: Arc<AtomicBool>) -> Result<()> {
+        Self::catch()?;
+        for number in [SIGINT, SIGTERM] {
+            register_conditional_default(number, stalled.clone())
+                .context("cannot catch signals")?;
+        }
+        Ok(())
     }
 
     fn new() -> std::io::Result<Self> {

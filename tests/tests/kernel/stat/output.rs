@@ -27,6 +27,10 @@ pub fn tests() -> Vec<Test> {
         )
         .needs(Need::Program("mkfifo")),
         Test::bpf(
+            "blocked_output_of_record_yields_to_signals",
+            blocked_output_of_record_yields_to_signals,
+        ),
+        Test::bpf(
             "blocked_output_yields_to_signals",
             blocked_output_yields_to_signals,
         )
@@ -176,17 +180,23 @@ fn a_failed_call_spares_the_output_file() -> Result<()> {
     Ok(())
 }
 
+/// Returns both its ends in one file, which never blocks.
+fn named_pipe(path: &Path) -> Result<File> {
+    Command::new("mkfifo").arg(path).succeed()?;
+    let mut options = OpenOptions::new();
+    options
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK);
+    Ok(options.open(path)?)
+}
+
 /// Runs `cacheslice WORDS` on a workload, into a named pipe that is full. Returns once it has
 /// reaped the workload, with the pipe's reading end.
 fn run_blocked(words: &str, steps: &str) -> Result<(Running, File)> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("pipe");
-    Command::new("mkfifo").arg(&path).succeed()?;
-    let mut filler = OpenOptions::new()
-        .read(true)
-        .write(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open(&path)?;
+    let mut filler = named_pipe(&path)?;
     while filler.write(&[b'\n'; 4096]).is_ok() {}
     let mut running = cacheslice(&format!("{words} -e {MARK} --format json -o"))
         .arg(&path)
@@ -220,8 +230,26 @@ fn blocked_output_stops_no_counting() -> Result<()> {
 }
 
 fn blocked_output_yields_to_signals() -> Result<()> {
-    let (running, _pipe) = run_blocked("stat -I 20ms", "sleep=1")?;
-    // One that comes before the run is over only ends the run.
+    for words in ["stat -I 20ms", "stat"] {
+        let (running, _pipe) = run_blocked(words, "sleep=1")?;
+        terminate(running)?;
+    }
+    Ok(())
+}
+
+fn blocked_output_of_record_yields_to_signals() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("pipe");
+    let mut pipe = named_pipe(&path)?;
+    let mut recorder = cacheslice(&format!("record -a -e {MARK} -o"));
+    let mut running = recorder.arg(&path).workload("steps ready wait").start()?;
+    running.ready()?;
+    while pipe.write(&[0]).is_ok() {}
+    terminate(running)
+}
+
+/// A signal that comes before the output is known to be stuck only ends the run.
+fn terminate(running: Running) -> Result<()> {
     eventually("its end", || {
         let _ = running.signal(libc::SIGTERM);
         running.has_exited().then_some(())
