@@ -42,6 +42,9 @@ pub mod state {
     pub const SENT: u64 = 1 << 4;
     /// The kernel side is done with it but could not remove it. User space deletes it.
     pub const ABANDONED: u64 = 1 << 5;
+    /// Its cgroup is too deep to tell whether it is in the target. Each of its slices asks again,
+    /// and so is counted as an anomaly.
+    pub const TOO_DEEP: u64 = 1 << 6;
 }
 
 layout! { 44,

@@ -18,7 +18,7 @@ pub fn current(task: Task, running: &Running, before_exec: bool) -> Option<&'sta
     let Some(entry) = maps::entry(task.0) else {
         return create(task, Task(0), Drafter::Close);
     };
-    if !entry.state.has(state::ABANDONED)
+    if !entry.state.has(state::ABANDONED | state::TOO_DEEP)
         && is_in_place(entry, running)
         && (before_exec || looks_the_same(entry, task, running))
     {

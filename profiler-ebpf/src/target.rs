@@ -64,27 +64,32 @@ pub fn select(entry: &Entry, task: Task, control: &Control) {
         || descends(entry, control)
         || entry.state.has(state::NAMED_THREAD)
         || has_option(option::TARGET_NAMES)
-            && (named(&entry.identity.comm) || named(&entry.identity.process_comm))
-        || has_option(option::TARGET_CGROUPS) && is_in_listed_cgroup(task);
-    let others = entry.state.get() & !state::SELECTED;
-    entry
-        .state
-        .set(others | if selected { state::SELECTED } else { 0 });
+            && (named(&entry.identity.comm) || named(&entry.identity.process_comm));
+    let verdict = if selected {
+        state::SELECTED
+    } else if has_option(option::TARGET_CGROUPS) {
+        select_by_cgroup(task)
+    } else {
+        0
+    };
+    let others = entry.state.get() & !(state::SELECTED | state::TOO_DEEP);
+    entry.state.set(others | verdict);
 }
 
-/// Walks up by hand: before Linux 5.15, tracing programs have no helper for ancestors.
+/// Returns `state` bits. Walks up by hand: before Linux 5.15, tracing programs have no helper
+/// for ancestors.
 #[inline(always)]
-fn is_in_listed_cgroup(task: Task) -> bool {
+fn select_by_cgroup(task: Task) -> u64 {
     let mut cgroup = task.cgroup();
     for _ in 0..CGROUP_DEPTH {
         if is_listed(target::CGROUP, cgroup.id(), 0) {
-            return true;
+            return state::SELECTED;
         }
         cgroup = cgroup.parent();
         if cgroup.0 == 0 {
-            return false;
+            return 0;
         }
     }
     anomaly::deep_cgroup();
-    false
+    state::TOO_DEEP
 }

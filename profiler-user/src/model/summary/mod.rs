@@ -176,6 +176,8 @@ fn sum_of_tasks(interval: &Interval) -> Figures {
 }
 
 /// Nothing says whether a task without an entry is in the target, or has a row from another time.
+/// Nor is the first known of a task in too deep a cgroup.
 fn has_untracked_tasks(totals: &Totals) -> bool {
-    (totals.cpus.values()).any(|cpu| cpu.unattributed.slices != 0)
+    totals.anomalies.deep_cgroups != 0
+        || (totals.cpus.values()).any(|cpu| cpu.unattributed.slices != 0)
 }

@@ -167,6 +167,9 @@ fn cgroups_too_deep_to_select() -> Result<()> {
     summary.assert_complete();
     assert_eq!(summary.count("selected", MARK), 31);
     assert!(summary.warns_of("31 levels down"), "{summary}");
+    assert_eq!(summary["incomplete"], true);
+    // Each of its slices counts, so that no interval in which it runs looks whole.
+    assert!(summary.number("anomalies/deep_cgroups") >= 3, "{summary}");
     assert!(summary.count("totals/tasks", MARK) >= 3231, "{summary}");
     Ok(())
 }
