@@ -312,18 +312,19 @@ fn throttled() -> Result<()> {
     Ok(())
 }
 
-/// The period is long because the emulator raises an overflow only about once a tick.
+/// The period is long because the emulator raises an overflow only about once a tick. A period is
+/// the CPU's, not a task's, so the workload must not take turns with the recorder.
 fn overflow() -> Result<()> {
     let (recording, output) = Recording::of(
         "--sample instructions -c 10000000",
-        "steps instructions=400000000",
+        "steps realtime instructions=400000000",
     )?;
     assert!(output.stderr.contains("no data address"), "{output}");
     let report = recording.report("--by code")?;
     let hottest = &report.rows()[0];
     assert!(text(&hottest["symbol"]).contains("count_down"), "{report}");
     assert!(
-        number(&hottest["weight"]).abs_diff(400_000_000) <= 30_000_000,
+        number(&hottest["weight"]).abs_diff(400_000_000) <= 10_000_000,
         "{report}"
     );
     assert!(
