@@ -1,4 +1,4 @@
-//! What should not happen: each is counted, and most are logged under `-v`. None is on a hot path.
+//! What should not happen: each is counted, and most are logged under `-v`.
 
 use aya_log_ebpf::warn;
 use profiler_common::cpu::Cpu;

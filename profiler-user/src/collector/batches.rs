@@ -105,9 +105,7 @@ impl Decoder {
             ..Slice::default()
         };
         let mut read = |counts: &mut Counts| {
-            let values = words.split_off(..self.events)?;
-            // Unrolled, where `copy_from_slice` would be a call.
-            counts.0 = std::array::from_fn(|i| values.get(i).copied().unwrap_or(0));
+            counts.0[..self.events].copy_from_slice(words.split_off(..self.events)?);
             Some(())
         };
         if !slice.unmeasured {

@@ -32,8 +32,8 @@ pub struct TraceFile {
     slices: u64,
     /// The first failure as a [`ChunkSink`]. Nothing is written after it.
     failure: Option<io::Error>,
-    is_pipe: bool,
-    stalled: Arc<AtomicBool>,
+    /// Only for a pipe, and once someone watches.
+    stalled: Option<Arc<AtomicBool>>,
 }
 
 impl TraceFile {
@@ -61,16 +61,14 @@ impl TraceFile {
                 "the output cannot go to a terminal; give -o a file".into()
             ));
         }
-        let kind = file.metadata().with_context(cannot)?.file_type();
         Ok(Self {
-            is_pipe: kind.is_fifo() || kind.is_socket(),
-            stalled: Arc::default(),
             file,
             path: path.into(),
             draft,
             bytes: 0,
             slices: 0,
             failure: None,
+            stalled: None,
         })
     }
 
@@ -121,23 +119,11 @@ impl TraceFile {
         named.with_context(|| cannot_write(&self.path))
     }
 
-    /// True while a pipe has taken nothing for [`PATIENCE`] or longer.
-    pub fn stalled(&self) -> Arc<AtomicBool> {
-        self.stalled.clone()
-    }
-
-    /// Writes no more than a pipe with any room takes at once, so as to see it stall.
-    fn write_to_pipe(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut pipe = [PollFd::new(&self.file, PollFlags::OUT)];
-        let deadline = Instant::now() + PATIENCE;
-        let is_stalled = retry_on_intr(|| {
-            let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
-            poll(&mut pipe, Some(&left.unwrap_or_default()))
-        })? == 0;
-        self.stalled.store(is_stalled, Ordering::Relaxed);
-        let written = self.file.write(&bytes[..bytes.len().min(libc::PIPE_BUF)]);
-        self.stalled.store(false, Ordering::Relaxed);
-        written
+    /// From now on, the flag is set while a pipe has taken nothing for [`PATIENCE`] or longer.
+    pub fn watch_for_stalls(&mut self) -> io::Result<Arc<AtomicBool>> {
+        let (kind, stalled) = (self.file.metadata()?.file_type(), Arc::default());
+        self.stalled = (kind.is_fifo() || kind.is_socket()).then(|| Arc::clone(&stalled));
+        Ok(stalled)
     }
 
     pub fn bytes(&self) -> u64 {
@@ -213,13 +199,28 @@ fn is_stream(path: &Path) -> bool {
         || fs::metadata(path).is_ok_and(|found| !found.is_file())
 }
 
+/// Writes no more than a pipe with any room takes at once, so as to see it stall.
+fn write_watched(mut pipe: &File, bytes: &[u8], stalled: &AtomicBool) -> io::Result<usize> {
+    let deadline = Instant::now() + PATIENCE;
+    let ready = retry_on_intr(|| {
+        let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
+        poll(
+            &mut [PollFd::new(pipe, PollFlags::OUT)],
+            Some(&left.unwrap_or_default()),
+        )
+    })?;
+    stalled.store(ready == 0, Ordering::Relaxed);
+    let written = pipe.write(&bytes[..bytes.len().min(libc::PIPE_BUF)]);
+    stalled.store(false, Ordering::Relaxed);
+    written
+}
+
 impl Write for TraceFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.check()?;
-        let written = if self.is_pipe {
-            self.write_to_pipe(bytes)?
-        } else {
-            self.file.write(bytes)?
+        let written = match &self.stalled {
+            Some(stalled) => write_watched(&self.file, bytes, stalled)?,
+            None => self.file.write(bytes)?,
         };
         self.bytes += written as u64;
         Ok(written)

@@ -44,7 +44,7 @@ pub fn record(args: &Args) -> Result<ExitCode> {
 
     let mut run = Run::begin(&args.run, &mut collector)?;
     let mut due = Instant::now();
-    Signals::kill_while(file.stalled())?;
+    Signals::kill_while(file.watch_for_stalls()?)?;
     run.end_with_target(&collector);
     file.commit()?;
     let encoder = Encoder::new(&setup, file)?;

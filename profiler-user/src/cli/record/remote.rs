@@ -27,7 +27,7 @@ pub fn record(args: &Args, socket: &Path) -> Result<ExitCode> {
     let client = Client::connect(socket)?;
     let mut warnings = client.setup().warnings.clone();
     let (mut job, limits) = (Job::new()?, raise_limits(0)?);
-    Signals::kill_while(file.stalled())?;
+    Signals::kill_while(file.watch_for_stalls()?)?;
     let mut stream = match args.run.delay.filter(|delay| !delay.is_zero()) {
         None => {
             let stream = client.record()?;
