@@ -25,7 +25,7 @@ use crate::model::summary::{Key, Query, Row, Sort, Summary, group_tasks};
 use crate::model::{Role, Target, TaskUsage, WrongCall};
 use crate::trace::Excerpt;
 
-/// Fewer undisturbed slices than this make too noisy a baseline.
+/// Fewer slices than this make too noisy a baseline.
 const LEAST_BASELINE_SLICES: u64 = 5;
 
 /// What a count is divided by, to compare slices.
@@ -64,9 +64,16 @@ impl Tally {
         (self.work > 0.0).then(|| self.count as f64 / self.work)
     }
 
+    fn is_enough_for_a_baseline(&self) -> bool {
+        self.slices >= LEAST_BASELINE_SLICES
+    }
+
     /// How much more it counted than it would have at the baseline's rate.
     fn excess_over(&self, baseline: &Self) -> Option<f64> {
-        Some(self.count as f64 - baseline.rate()? * self.work)
+        let rate = baseline
+            .rate()
+            .filter(|_| baseline.is_enough_for_a_baseline())?;
+        Some(self.count as f64 - rate * self.work)
     }
 
     fn without(&self, part: &Self) -> Self {
@@ -115,7 +122,7 @@ impl Profile {
     }
 
     fn has_baseline(&self) -> bool {
-        self.undisturbed.slices >= LEAST_BASELINE_SLICES
+        self.undisturbed.is_enough_for_a_baseline()
     }
 
     /// What a part of the comparable slices is held against: the undisturbed, or else the rest.

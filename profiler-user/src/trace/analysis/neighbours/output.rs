@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value as Json, json};
 
-use super::{Booking, Neighbours, Per, Profile, Tally, rank};
+use super::{Booking, LEAST_BASELINE_SLICES, Neighbours, Per, Profile, Tally, rank};
 use crate::model::summary::columns::{Column, Value, labels};
 use crate::model::summary::{Key, Summary};
 use crate::view::sheet::{Cell, Sheet};
@@ -55,7 +55,7 @@ impl Neighbours {
                 name,
                 words,
                 tally,
-                excess: excess.filter(|_| is_compared && profile.has_baseline()),
+                excess: excess.filter(|_| is_compared),
             }
         };
         let mut parts = vec![
@@ -289,7 +289,7 @@ impl Neighbours {
         writeln!(
             out,
             "\nEXCESS is the count beyond what the row's rate when {} predicts, or for want of \
-             such slices its rate in the rest.",
+             such slices its rate in the rest. It takes {LEAST_BASELINE_SLICES} slices to compare with.",
             self.undisturbed()
         )?;
         let stand_in = stand_in_notes(&summary.setup.events[self.event..=self.event]);

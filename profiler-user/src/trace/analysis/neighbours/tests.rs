@@ -92,6 +92,24 @@ fn the_predecessor_is_found_behind_a_bystander_that_always_runs_last() {
 }
 
 #[test]
+fn a_constant_companion_is_not_held_against_a_stray_slice() {
+    let [victim, bystander, stray] = cast();
+    let mut recording = Recording::new(setup());
+    recording.run(0, &victim, MS, &[0, 1000]);
+    recording.run(0, &stray, MS, &[]);
+    recording.run(0, &victim, MS, &[0, 1000]);
+    for _ in 0..10 {
+        recording.run(0, &bystander, MS, &[]);
+        recording.run(0, &victim, MS, &[50, 1000]);
+    }
+    let (_, ranking) = explain(&recording.trace(), Key::Thread, Key::Predecessor).unwrap();
+    assert_eq!(
+        verdicts(&ranking, "comm")[0],
+        json!(["bystander", 10, null])
+    );
+}
+
+#[test]
 fn a_thread_that_is_never_warm_is_held_against_its_other_slices() {
     let [victim, bystander, culprit] = cast();
     let mut recording = Recording::new(setup());
