@@ -13,7 +13,7 @@ use crate::report::{Figures, table};
 use crate::statistics::{Estimate, median, shuffled};
 use crate::workloads::{self, PingPong, Timing};
 
-const OBSERVERS: [Observer; 8] = [
+const OBSERVERS: [Observer; 10] = [
     Observer::None,
     Observer::FLOOR,
     Observer::Floor(Duties::Clock),
@@ -21,6 +21,8 @@ const OBSERVERS: [Observer; 8] = [
     Observer::Totals,
     Observer::Record,
     Observer::PerfStat,
+    Observer::PerfStatInherited,
+    Observer::PerfStatAll,
     Observer::PerfRecord,
 ];
 const STEPS: [&str; 3] = ["switch", "softirq", "hardirq"];
@@ -105,8 +107,25 @@ pub fn measure(events: &Events, cpus: Cpus, rounds: u32) -> Result<()> {
     figures.note("the floor with clock and lookup / floor", explained);
     let record = ratio(Observer::Record, Observer::PerfRecord, 0);
     figures.likely_at_most("record / perf record, per switch", record, 0.4);
-    let stat = ratio(Observer::Totals, Observer::PerfStat, 0);
-    figures.note("totals / perf stat, per switch", stat.show(2));
+    for (what, a, b) in [
+        (
+            "the floor with clock and lookup / perf record",
+            dutiful,
+            Observer::PerfRecord,
+        ),
+        (
+            "totals / perf stat -p",
+            Observer::Totals,
+            Observer::PerfStat,
+        ),
+        (
+            "totals / perf stat, inherited",
+            Observer::Totals,
+            Observer::PerfStatInherited,
+        ),
+    ] {
+        figures.note(&format!("{what}, per switch"), ratio(a, b, 0).show(2));
+    }
     figures.print("Ratios, with 4 events");
     Ok(())
 }
@@ -128,7 +147,10 @@ fn turn(
 ) -> Result<Turn> {
     let pids = [std::process::id(), pipe.pid()];
     let observing = observer.start(events, cpus, &pids)?;
-    let observed = times(pipe, cpus)?;
+    let observed = match observer {
+        Observer::PerfStatInherited => times(&mut PingPong::new()?, cpus)?,
+        _ => times(pipe, cpus)?,
+    };
     let mut reader = 0.0;
     if matches!(observer, Observer::Record | Observer::PerfRecord) {
         std::thread::sleep(DRAINING);

@@ -60,7 +60,13 @@ pub enum Observer {
     Totals,
     TotalsHardirqOnly,
     Record,
+    /// Counts each of some tasks by itself, as for tasks that are unrelated or were there first.
     PerfStat,
+    /// Counts a task and the children that it goes on to make. Between those, the kernel swaps
+    /// the counters where it would otherwise stop and start them.
+    PerfStatInherited,
+    /// Counts CPUs, and no task.
+    PerfStatAll,
     PerfRecord,
 }
 
@@ -84,6 +90,8 @@ impl Observer {
             Self::TotalsHardirqOnly => "the same, `--interrupts hardirq`",
             Self::Record => "`cacheslice record -a`",
             Self::PerfStat => "`perf stat -p`",
+            Self::PerfStatInherited => "`perf stat`, inherited as with `-- CMD`",
+            Self::PerfStatAll => "`perf stat -a`",
             Self::PerfRecord => "`perf record -a`, `:S` group",
         }
     }
@@ -106,7 +114,10 @@ impl Observer {
                 "stat -a --interrupts hardirq -e {names}"
             ))),
             Self::Record => Some(cacheslice(&format!("record -a -e {names}"))),
-            Self::PerfStat => Some(perf(format!("stat -p {} -e {names}", pids.join(",")))),
+            Self::PerfStat | Self::PerfStatInherited => {
+                Some(perf(format!("stat -p {} -e {names}", pids.join(","))))
+            }
+            Self::PerfStatAll => Some(perf(format!("stat -a -e {names}"))),
             Self::PerfRecord => Some(perf(format!(
                 "record -a -B -N --no-bpf-event -c 1 -e {{sched:sched_switch,{names}}}:S"
             ))),
