@@ -47,7 +47,7 @@ impl<'a> Resolver<'a> {
         match <[Event; 1]>::try_from(events) {
             Ok([event]) => Ok(event),
             Err(events) => Err(WrongCall(format!(
-                "`{}` is {} events. Name one",
+                "`{}` is {} events. Give each a --sample of its own",
                 syntax::printable(text),
                 events.len()
             ))

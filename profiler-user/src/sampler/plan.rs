@@ -20,7 +20,8 @@ const STACK_POINTER: u64 = if cfg!(target_arch = "aarch64") { 31 } else { 7 };
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Sampling")]
 pub struct SampleArgs {
-    /// Also sample this event's code and data addresses, for `report --by code` or `data`
+    /// Also sample this event's code and data addresses, for `report --by code` or `data`. Repeat it
+    /// for up to 4 events
     #[arg(long = "sample", value_name = "EVENT")]
     pub sampled: Vec<String>,
     /// Take a sample every N events (nanoseconds for a clock); `list` shows each event's minimum
