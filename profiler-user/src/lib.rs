@@ -18,6 +18,9 @@ mod symbols;
 mod collector;
 mod sampler;
 
+// Writes that nobody reads.
+mod stall;
+
 // From the model to text: tables, JSON, CSV and the screen.
 mod view;
 

@@ -30,6 +30,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::run::CommandFailed;
 use crate::model::WrongCall;
+use crate::stall;
 use crate::view::text::terminal;
 
 /// Exact cache and TLB misses for every scheduler time slice, with interrupts taken out.
@@ -122,5 +123,5 @@ fn warn(warning: impl AsRef<str>) {
 /// Writes to stderr. A message may quote names and paths, so only its line breaks stay live.
 fn tell(message: &str) {
     let lines: Vec<_> = message.lines().map(terminal).collect();
-    let _ = writeln!(io::stderr(), "cacheslice: {}", lines.join("\n"));
+    let _ = stall::watch(|| writeln!(io::stderr(), "cacheslice: {}", lines.join("\n")));
 }

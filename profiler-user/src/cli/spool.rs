@@ -6,18 +6,14 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use signal_hook::low_level::emulate_default_handler;
 
 use super::output::Printer;
-use super::run::Signals;
 use crate::model::summary::Summary;
 use crate::model::{Interval, IntervalSum};
 
 /// Most writes are done by then, so their failure ends the run at once. It must stay well below
 /// the time between the collector's flushes.
 const USUAL_WRITE: Duration = Duration::from_millis(100);
-/// Once only the output is waited for, a signal ends the program if that takes this much longer.
-const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Spool {
     /// Taken on drop.
@@ -44,13 +40,6 @@ impl Spool {
             is_busy: false,
             held: None,
         })
-    }
-
-    /// For a run's only summary, so that a signal can end the wait for its reader too.
-    pub fn print_one(printer: Printer, summary: Summary) -> Result<()> {
-        let mut spool = Self::new(printer)?;
-        spool.send(summary);
-        spool.wait()
     }
 
     /// Returns false if the interval is held, to be part of a later summary.
@@ -92,15 +81,7 @@ impl Spool {
     }
 
     fn wait(&mut self) -> Result<()> {
-        let signals = Signals::catch()?;
-        while !self.is_free_within(PATIENCE)? {
-            if let Some(caught) = signals.pending().first()
-                && !self.is_free_within(PATIENCE)?
-            {
-                emulate_default_handler(caught.number)?;
-            }
-        }
-        Ok(())
+        self.is_free_within(Duration::MAX).map(drop)
     }
 
     /// Fails if the last write did.

@@ -100,7 +100,7 @@ struct Stat {
 }
 
 impl Stat {
-    fn once(&mut self, args: &RunArgs, printer: Printer) -> Result<ExitCode> {
+    fn once(&mut self, args: &RunArgs, mut printer: Printer) -> Result<ExitCode> {
         let run = self.begin(args)?;
         let (interval, outcome) = self.finish(run)?;
         let mut summary = self.summarise(&interval, outcome.command);
@@ -109,7 +109,7 @@ impl Stat {
             let warning = "no task of the target ran on a watched CPU while counting";
             summary.warnings.push(warning.into());
         }
-        despite_closed_pipe(Spool::print_one(printer, summary))?;
+        despite_closed_pipe(printer.print(&summary))?;
         Ok(outcome.exit)
     }
 
@@ -143,7 +143,7 @@ impl Stat {
         Ok(outcome.exit)
     }
 
-    fn repeat(&mut self, args: &RunArgs, times: u32, printer: Printer) -> Result<ExitCode> {
+    fn repeat(&mut self, args: &RunArgs, times: u32, mut printer: Printer) -> Result<ExitCode> {
         let (mut runs, mut exit) = (Vec::new(), ExitCode::SUCCESS);
         let mut was_cut_short = false;
         while runs.len() < times as usize && !was_cut_short {
@@ -163,7 +163,7 @@ impl Stat {
             let warning = format!("interrupted: this is {} of {times} runs", runs.len());
             summary.warnings.push(warning);
         }
-        despite_closed_pipe(Spool::print_one(printer, summary))?;
+        despite_closed_pipe(printer.print(&summary))?;
         Ok(exit)
     }
 

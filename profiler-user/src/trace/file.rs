@@ -3,24 +3,19 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{AtFlags, CWD, linkat};
-use rustix::io::retry_on_intr;
 use tempfile::TempPath;
 
 use super::chunk::{Chunk, Kind};
 use super::encoder::ChunkSink;
 use crate::model::WrongCall;
+use crate::stall;
 
 const DRAFT_PREFIX: &str = ".cacheslice-";
-const PATIENCE: Duration = Duration::from_secs(2);
 
 /// It gets its name only at [`Self::commit`], so that a call that fails early displaces nothing.
 /// Unbuffered: a chunk that was handed over survives kill -9.
@@ -32,8 +27,6 @@ pub struct TraceFile {
     slices: u64,
     /// The first failure as a [`ChunkSink`]. Nothing is written after it.
     failure: Option<io::Error>,
-    /// Only for a pipe, and once someone watches.
-    stalled: Option<Arc<AtomicBool>>,
 }
 
 impl TraceFile {
@@ -68,7 +61,6 @@ impl TraceFile {
             bytes: 0,
             slices: 0,
             failure: None,
-            stalled: None,
         })
     }
 
@@ -117,13 +109,6 @@ impl TraceFile {
     fn persist(&self, temporary: TempPath) -> Result<()> {
         let named = temporary.persist(&self.path).map_err(|it| it.error);
         named.with_context(|| cannot_write(&self.path))
-    }
-
-    /// From now on, the flag is set while a pipe has taken nothing for [`PATIENCE`] or longer.
-    pub fn watch_for_stalls(&mut self) -> io::Result<Arc<AtomicBool>> {
-        let (kind, stalled) = (self.file.metadata()?.file_type(), Arc::default());
-        self.stalled = (kind.is_fifo() || kind.is_socket()).then(|| Arc::clone(&stalled));
-        Ok(stalled)
     }
 
     pub fn bytes(&self) -> u64 {
@@ -199,29 +184,10 @@ fn is_stream(path: &Path) -> bool {
         || fs::metadata(path).is_ok_and(|found| !found.is_file())
 }
 
-/// Writes no more than a pipe with any room takes at once, so as to see it stall.
-fn write_watched(mut pipe: &File, bytes: &[u8], stalled: &AtomicBool) -> io::Result<usize> {
-    let deadline = Instant::now() + PATIENCE;
-    let ready = retry_on_intr(|| {
-        let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now()));
-        poll(
-            &mut [PollFd::new(pipe, PollFlags::OUT)],
-            Some(&left.unwrap_or_default()),
-        )
-    })?;
-    stalled.store(ready == 0, Ordering::Relaxed);
-    let written = pipe.write(&bytes[..bytes.len().min(libc::PIPE_BUF)]);
-    stalled.store(false, Ordering::Relaxed);
-    written
-}
-
 impl Write for TraceFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.check()?;
-        let written = match &self.stalled {
-            Some(stalled) => write_watched(&self.file, bytes, stalled)?,
-            None => self.file.write(bytes)?,
-        };
+        let written = stall::watch(|| self.file.write(bytes))?;
         self.bytes += written as u64;
         Ok(written)
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 
 use crate::model::summary::Summary;
+use crate::stall;
 use crate::view::text::terminal;
 use crate::view::{Format, csv, json, stand_in_notes, table};
 
@@ -84,7 +85,7 @@ impl Printer {
         write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
         let buffered = |out: &mut dyn Write| {
-            let mut out = BufWriter::with_capacity(1 << 16, out);
+            let mut out = BufWriter::with_capacity(1 << 16, stall::Watched(out));
             write(&mut out)?;
             out.flush()
         };
@@ -112,7 +113,11 @@ impl Printer {
         };
         for warning in warnings.iter().filter(|it| !self.told.contains(it)) {
             // Nowhere is left to report that stderr is closed.
-            let _ = writeln!(io::stderr(), "{prefix} warning: {}", terminal(warning));
+            let _ = writeln!(
+                stall::Watched(io::stderr()),
+                "{prefix} warning: {}",
+                terminal(warning)
+            );
         }
         self.told = warnings.to_vec();
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::Args;
 use super::progress::{Amount, Progress};
-use crate::cli::run::{Run, Signals, Wake};
+use crate::cli::run::{Run, Wake};
 use crate::cli::warn;
 use crate::collector::Collector;
 use crate::host::Host;
@@ -44,7 +44,6 @@ pub fn record(args: &Args) -> Result<ExitCode> {
 
     let mut run = Run::begin(&args.run, &mut collector)?;
     let mut due = Instant::now();
-    Signals::kill_while(file.watch_for_stalls()?)?;
     run.end_with_target(&collector);
     file.commit()?;
     let encoder = Encoder::new(&setup, file)?;

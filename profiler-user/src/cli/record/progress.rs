@@ -7,6 +7,7 @@ use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Args;
 use crate::cli::{tell, warn};
+use crate::stall;
 use crate::view::number;
 
 /// How much has been recorded.
@@ -61,13 +62,15 @@ impl<'a> Progress<'a> {
     }
 
     pub fn show(&self, amount: &Amount) {
-        self.line
-            .set_message(format!("recording: {} (Ctrl-C ends it)", amount.describe()));
-        self.line.tick();
+        let message = format!("recording: {} (Ctrl-C ends it)", amount.describe());
+        stall::watch(|| {
+            self.line.set_message(message);
+            self.line.tick();
+        });
     }
 
     pub fn finish(self, amount: &Amount, warnings: &[String]) {
-        self.line.finish_and_clear();
+        stall::watch(|| self.line.finish_and_clear());
         if !self.quiet {
             tell(&format!("wrote {:?}: {}", self.path, amount.describe()));
         }

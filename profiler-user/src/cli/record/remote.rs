@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::Args;
 use super::progress::{Amount, Progress};
 use crate::cli::collect::{CountArgs, TargetArgs};
-use crate::cli::run::{Job, Signals};
+use crate::cli::run::Job;
 use crate::daemon::client::{Client, TraceStream};
 use crate::host::raise_limits;
 use crate::model::WrongCall;
@@ -27,7 +27,6 @@ pub fn record(args: &Args, socket: &Path) -> Result<ExitCode> {
     let client = Client::connect(socket)?;
     let mut warnings = client.setup().warnings.clone();
     let (mut job, limits) = (Job::new()?, raise_limits(0)?);
-    Signals::kill_while(file.watch_for_stalls()?)?;
     let mut stream = match args.run.delay.filter(|delay| !delay.is_zero()) {
         None => {
             let stream = client.record()?;

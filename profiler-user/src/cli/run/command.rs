@@ -68,6 +68,10 @@ impl Command {
         })
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     /// The exit code is 128 + N for signal N, and `None` while it runs.
     pub fn info(&self) -> CommandInfo {
         let code = |status: ExitStatus| status.code().or(status.signal().map(|n| 128 + n));
@@ -89,7 +93,7 @@ impl Command {
     pub fn signal(&self, number: i32) {
         // Once it has been reaped, its pid may be someone else's.
         if let Some(signal) = Signal::from_named_raw(number).filter(|_| self.status.is_none()) {
-            let _ = kill_process(Pid::from_child(&self.child), signal);
+            let _ = kill_process(self.pid(), signal);
         }
     }
 

@@ -35,7 +35,8 @@ impl Job {
     /// Starts CMD, if there is one.
     pub fn spawn(&mut self, words: &[OsString], limits: SavedLimits) -> Result<()> {
         if !words.is_empty() {
-            self.command = Some(Command::spawn(words, limits)?);
+            let command = self.command.insert(Command::spawn(words, limits)?);
+            self.signals.watchdog.take_along(command.pid());
         }
         Ok(())
     }

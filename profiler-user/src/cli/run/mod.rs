@@ -4,6 +4,7 @@ mod command;
 mod job;
 mod signals;
 mod watch;
+mod watchdog;
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
@@ -17,9 +18,9 @@ use rustix::io::Errno;
 use self::command::Command;
 pub use self::command::CommandFailed;
 pub use self::job::Job;
-pub use self::signals::Signals;
 use self::watch::TargetWatch;
 pub use self::watch::is_alive;
+pub use self::watchdog::Watchdog;
 use super::units::{parse_duration, parse_interval};
 use crate::collector::Collector;
 use crate::model::summary::CommandInfo;

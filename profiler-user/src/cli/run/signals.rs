@@ -2,14 +2,14 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGCHLD, SIGINT, SIGTERM};
-use signal_hook::flag::register_conditional_default;
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+
+use super::watchdog::Watchdog;
 
 pub struct Caught {
     pub number: i32,
@@ -19,6 +19,7 @@ pub struct Caught {
 pub struct Signals {
     readable: UnixStream,
     delivery: Mutex<SignalDelivery<UnixStream, WithRawSiginfo>>,
+    pub(super) watchdog: Watchdog,
 }
 
 impl Signals {
@@ -33,22 +34,16 @@ impl Signals {
         Ok(SIGNALS.get_or_init(|| signals))
     }
 
-    /// Lets SIGINT and SIGTERM kill the process while `stalled`, when no clean end is in reach.
-    pub fn kill_while(stalled: Arc<AtomicBool>) -> Result<()> {
-        Self::catch()?;
-        for number in [SIGINT, SIGTERM] {
-            register_conditional_default(number, stalled.clone())
-                .context("cannot catch signals")?;
-        }
-        Ok(())
-    }
-
     fn new() -> std::io::Result<Self> {
         let (read, write) = UnixStream::pair()?;
         let readable = read.try_clone()?;
         let numbers = [SIGINT, SIGTERM, SIGCHLD];
         let delivery = SignalDelivery::with_pipe(read, write, WithRawSiginfo, numbers)?.into();
-        Ok(Self { readable, delivery })
+        Ok(Self {
+            readable,
+            delivery,
+            watchdog: Watchdog::start()?,
+        })
     }
 
     /// The requests to end that have come since the last call.

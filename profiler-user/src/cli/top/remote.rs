@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::feed::{LOOK, Pace, Sink, Update};
 use super::selection::Selection;
-use crate::cli::run::RunArgs;
+use crate::cli::run::{RunArgs, Watchdog};
 use crate::daemon::client::{Client, Namespaces, Watch};
 use crate::model::{EventInfo, Target};
 
@@ -41,6 +41,7 @@ impl Remote {
             signal_hook::flag::register(signal, pace.stop.clone())
                 .context("cannot catch signals")?;
         }
+        Watchdog::start().context("cannot catch signals")?;
         let events = self.events();
         let mut selection = self.selection;
         let mut watch = match args.delay {

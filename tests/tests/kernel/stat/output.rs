@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use cacheslice_tests::{
@@ -29,6 +30,14 @@ pub fn tests() -> Vec<Test> {
         Test::bpf(
             "blocked_output_of_record_yields_to_signals",
             blocked_output_of_record_yields_to_signals,
+        ),
+        Test::bpf(
+            "blocked_output_on_stderr_yields_to_signals",
+            blocked_output_on_stderr_yields_to_signals,
+        ),
+        Test::bpf(
+            "blocked_output_is_complete_after_one_signal",
+            blocked_output_is_complete_after_one_signal,
         ),
         Test::bpf(
             "blocked_output_yields_to_signals",
@@ -230,7 +239,7 @@ fn blocked_output_stops_no_counting() -> Result<()> {
 }
 
 fn blocked_output_yields_to_signals() -> Result<()> {
-    for words in ["stat -I 20ms", "stat"] {
+    for words in ["stat -I 20ms", "stat", "top -b -d 20ms"] {
         let (running, _pipe) = run_blocked(words, "sleep=1")?;
         terminate(running)?;
     }
@@ -242,13 +251,47 @@ fn blocked_output_of_record_yields_to_signals() -> Result<()> {
     let path = folder.path().join("pipe");
     let mut pipe = named_pipe(&path)?;
     let mut recorder = cacheslice(&format!("record -a -e {MARK} -o"));
-    let mut running = recorder.arg(&path).workload("steps ready wait").start()?;
-    running.ready()?;
+    let recorder = recorder.arg(&path).workload("steps ready sleep=600000");
+    let mut running = recorder.start()?;
+    let command = running.ready()?;
+    while pipe.write(&[0]).is_ok() {}
+    let call = format!("/proc/{}/syscall", running.pid());
+    let is_writing = |call: String| call.starts_with(&format!("{} ", libc::SYS_write));
+    let is_blocked = || fs::read_to_string(&call).is_ok_and(is_writing);
+    eventually("a blocked write", || is_blocked().then_some(()))?;
+    terminate(running)?;
+    let status = format!("/proc/{command}/status");
+    let has_ended = || fs::read_to_string(&status).map_or(true, |it| it.contains("zombie"));
+    eventually("the command's end", || has_ended().then_some(()))
+}
+
+fn blocked_output_on_stderr_yields_to_signals() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (path, trace) = (folder.path().join("pipe"), folder.path().join("trace"));
+    let mut pipe = named_pipe(&path)?;
+    let recorder = cacheslice(&format!("record -a -e {MARK} -o {}", trace.display()));
+    let running = (Command::new("sh").args(["-c", r#"exec "$@" 2>"$0""#]))
+        .arg(&path)
+        .arg(recorder.get_program())
+        .args(recorder.get_args())
+        .start()?;
+    eventually("the trace", || trace.exists().then_some(()))?;
     while pipe.write(&[0]).is_ok() {}
     terminate(running)
 }
 
-/// A signal that comes before the output is known to be stuck only ends the run.
+/// However long its reader takes.
+fn blocked_output_is_complete_after_one_signal() -> Result<()> {
+    let (running, pipe) = run_blocked("stat", "marks=7")?;
+    running.signal(libc::SIGTERM)?;
+    std::thread::sleep(Duration::from_secs(3));
+    let summaries = Summary::parse_all(std::io::read_to_string(pipe)?.trim())?;
+    running.finish()?.expect_status(0)?;
+    assert_eq!(summaries[0].count("command/counts", MARK), 7);
+    Ok(())
+}
+
+/// Signals that come close together count as one, so this sends as many as it takes.
 fn terminate(running: Running) -> Result<()> {
     eventually("its end", || {
         let _ = running.signal(libc::SIGTERM);

@@ -1,0 +1,41 @@
+//! The writes in progress that a reader can hold up, so that another thread can see one stick.
+
+use std::io::{self, Write};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+static BEGINNINGS: Mutex<Vec<Instant>> = Mutex::new(Vec::new());
+
+fn beginnings() -> MutexGuard<'static, Vec<Instant>> {
+    BEGINNINGS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn watch<T>(write: impl FnOnce() -> T) -> T {
+    let began = Instant::now();
+    beginnings().push(began);
+    let written = write();
+    let mut all = beginnings();
+    if let Some(place) = all.iter().position(|&it| it == began) {
+        all.swap_remove(place);
+    }
+    written
+}
+
+/// Watches each write by itself, so that long output to a reader who keeps up never looks stuck.
+pub struct Watched<W>(pub W);
+
+impl<W: Write> Write for Watched<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        watch(|| self.0.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        watch(|| self.0.flush())
+    }
+}
+
+/// The age of the oldest write in progress.
+pub fn longest() -> Duration {
+    let oldest = beginnings().iter().min().copied();
+    oldest.map_or(Duration::ZERO, |began| began.elapsed())
+}
