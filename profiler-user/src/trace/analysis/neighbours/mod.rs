@@ -12,6 +12,7 @@ mod predecessor;
 mod tests;
 mod walk;
 
+use std::cmp::Ordering;
 use std::ops::AddAssign;
 
 use anyhow::{Result, bail};
@@ -98,6 +99,14 @@ struct Booking {
     tally: Tally,
     sibling_slices: u64,
     excess: Option<f64>,
+}
+
+impl Booking {
+    /// An unknown excess ranks as 0, above those that are known to do no harm.
+    fn worst_first(&self, other: &Self) -> Ordering {
+        let excess = |booking: &Self| booking.excess.unwrap_or_default();
+        (excess(other).total_cmp(&excess(self))).then(self.neighbour.cmp(&other.neighbour))
+    }
 }
 
 /// One row's slices, by case.
@@ -241,13 +250,4 @@ fn neighbour_query(rows: &Query) -> Query {
         cgroup_depth: rows.cgroup_depth,
         ..Query::by(&[key.unwrap_or(Key::Process)])
     }
-}
-
-fn rank(bookings: &mut [Booking]) {
-    let excess = |booking: &Booking| booking.excess.unwrap_or_default();
-    bookings.sort_by(|a, b| {
-        excess(b)
-            .total_cmp(&excess(a))
-            .then(a.neighbour.cmp(&b.neighbour))
-    });
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value as Json, json};
 
-use super::{Booking, LEAST_BASELINE_SLICES, Neighbours, Per, Profile, Tally, rank};
+use super::{Booking, LEAST_BASELINE_SLICES, Neighbours, Per, Profile, Tally};
 use crate::model::summary::columns::{Column, Value, labels};
 use crate::model::summary::{Key, Summary};
 use crate::view::sheet::{Cell, Sheet};
@@ -23,6 +23,14 @@ struct Part {
     words: &'static str,
     tally: Tally,
     excess: Option<f64>,
+}
+
+/// One neighbour's bookings in all rows together.
+#[derive(Default)]
+struct Standing {
+    sum: Booking,
+    /// Those in rows that have a baseline. The excess covers no others.
+    compared_slices: u64,
 }
 
 impl Neighbours {
@@ -81,11 +89,13 @@ impl Neighbours {
         }
     }
 
-    /// Each neighbour's bookings in all rows together, the worst first.
-    fn ranking(&self) -> Vec<Booking> {
-        let mut sums = BTreeMap::<usize, Booking>::new();
+    /// The worst first.
+    fn ranking(&self) -> Vec<Standing> {
+        let mut standings = BTreeMap::<usize, Standing>::new();
         for booking in self.profiles.iter().flat_map(|profile| &profile.bookings) {
-            let sum = sums.entry(booking.neighbour).or_default();
+            let standing = standings.entry(booking.neighbour).or_default();
+            standing.compared_slices += booking.excess.map_or(0, |_| booking.tally.slices);
+            let sum = &mut standing.sum;
             sum.neighbour = booking.neighbour;
             sum.tally += booking.tally;
             sum.sibling_slices += booking.sibling_slices;
@@ -95,8 +105,8 @@ impl Neighbours {
                 .chain(booking.excess)
                 .reduce(|a, b| a + b);
         }
-        let mut ranking: Vec<_> = sums.into_values().collect();
-        rank(&mut ranking);
+        let mut ranking: Vec<_> = standings.into_values().collect();
+        ranking.sort_by(|a, b| a.sum.worst_first(&b.sum));
         ranking
     }
 
@@ -117,11 +127,16 @@ impl Neighbours {
             object["neighbours"] = profile.bookings.iter().map(|it| self.object(it)).collect();
             row.extra.insert(name.clone(), object);
         }
+        let ranking = self.ranking().into_iter().map(|standing| {
+            let mut object = self.object(&standing.sum);
+            object["compared_slices"] = standing.compared_slices.into();
+            object
+        });
         let about = json!({
             "event": summary.setup.events[self.event].name,
             "per": self.unit(),
             "note": CAUTION,
-            "neighbours": self.ranking().iter().map(|it| self.object(it)).collect::<Json>(),
+            "neighbours": ranking.collect::<Json>(),
         });
         summary.extra.insert(name, about);
         summary.query.by.push(self.relation);
@@ -265,9 +280,12 @@ impl Neighbours {
         let mut ranking = Sheet::default();
         ranking.column("", self.relation.name().to_uppercase());
         self.figure_columns(&mut ranking, summary);
-        for booking in self.ranking().iter().take(shown) {
-            let name = [Cell::text(&self.name(booking))];
-            ranking.push(name.into_iter().chain(self.booking_cells(booking)));
+        ranking.column("", "IN SLICES");
+        for standing in self.ranking().iter().take(shown) {
+            let mut cells = vec![Cell::text(&self.name(&standing.sum))];
+            cells.extend(self.booking_cells(&standing.sum));
+            cells.push(Cell::exact(standing.compared_slices));
+            ranking.push(cells);
         }
         if ranking.is_empty() {
             writeln!(out, "(no slice ran {sign} another's)\n")?;
@@ -289,7 +307,8 @@ impl Neighbours {
         writeln!(
             out,
             "\nEXCESS is the count beyond what the row's rate when {} predicts, or for want of \
-             such slices its rate in the rest. It takes {LEAST_BASELINE_SLICES} slices to compare with.",
+             such slices its rate in the rest. It takes {LEAST_BASELINE_SLICES} slices to compare with, \
+             and IN SLICES says how many of a neighbour's had them.",
             self.undisturbed()
         )?;
         let stand_in = stand_in_notes(&summary.setup.events[self.event..=self.event]);

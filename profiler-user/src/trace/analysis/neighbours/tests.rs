@@ -110,6 +110,26 @@ fn a_constant_companion_is_not_held_against_a_stray_slice() {
 }
 
 #[test]
+fn the_ranking_says_how_many_slices_its_excess_covers() {
+    let [victim, _, culprit] = cast();
+    let brief = task(4, "victim");
+    let mut recording = Recording::new(setup());
+    recording.run(0, &victim, MS, &[0, 1000]);
+    for _ in 0..10 {
+        recording.idle(0, MS);
+        recording.run(0, &victim, MS, &[10, 1000]);
+        recording.run(0, &culprit, MS, &[]);
+        recording.run(0, &victim, MS, &[50, 1000]);
+    }
+    recording.run(0, &brief, MS, &[0, 1000]);
+    recording.run(0, &culprit, MS, &[]);
+    recording.run(0, &brief, MS, &[9000, 1000]);
+    let (_, ranking) = explain(&recording.trace(), Key::Thread, Key::Predecessor).unwrap();
+    assert_eq!(verdicts(&ranking, "comm"), json!([["culprit", 11, 400]]));
+    assert_eq!(ranking[0]["compared_slices"], 10);
+}
+
+#[test]
 fn a_thread_that_is_never_warm_is_held_against_its_other_slices() {
     let [victim, bystander, culprit] = cast();
     let mut recording = Recording::new(setup());

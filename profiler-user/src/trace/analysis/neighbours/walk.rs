@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::{Booking, Per, Profile, Tally, rank};
+use super::{Booking, Per, Profile, Tally};
 use crate::model::{Loss, Owner, Slice};
 use crate::trace::analysis::rows::RowFinder;
 use crate::trace::{Excerpt, Record};
@@ -160,7 +160,7 @@ impl Walk<'_> {
         }
         profiles
             .iter_mut()
-            .for_each(|profile| rank(&mut profile.bookings));
+            .for_each(|profile| profile.bookings.sort_by(Booking::worst_first));
         Ok(profiles)
     }
 
