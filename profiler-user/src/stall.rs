@@ -21,12 +21,13 @@ pub fn watch<T>(write: impl FnOnce() -> T) -> T {
     written
 }
 
-/// Watches each write by itself, so that long output to a reader who keeps up never looks stuck.
+/// Writes a page at a time, and watches each by itself: a longer write to a pipe returns only once
+/// all of it fits, and so a slow reader would look stuck.
 pub struct Watched<W>(pub W);
 
 impl<W: Write> Write for Watched<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        watch(|| self.0.write(bytes))
+        watch(|| self.0.write(&bytes[..bytes.len().min(libc::PIPE_BUF)]))
     }
 
     fn flush(&mut self) -> io::Result<()> {

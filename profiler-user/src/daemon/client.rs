@@ -292,8 +292,8 @@ pub(super) fn dial(path: &Path) -> io::Result<UnixStream> {
 fn explain(error: &io::Error) -> String {
     match error.kind() {
         ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
-            "it hung up. It has ended, or dropped this client for stalling: see its log, and try \
-             again"
+            "it hung up. It has ended, or dropped this client for not reading, as when its output \
+             is blocked for a minute: see its log, and try again"
                 .into()
         }
         ErrorKind::WouldBlock | ErrorKind::TimedOut => {

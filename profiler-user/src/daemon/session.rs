@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use futures_util::StreamExt as _;
 use tokio::io::AsyncWriteExt as _;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
@@ -24,6 +24,10 @@ const MAX_CONNECTIONS: usize = 64;
 /// A client that takes no byte for this long is dropped, with the memory that it keeps alive.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const WRITE_BYTES: usize = 64 << 10;
+
+#[derive(Debug, thiserror::Error)]
+#[error("it read nothing for {} s", STALL_TIMEOUT.as_secs())]
+struct Stalled;
 
 pub async fn serve(listener: UnixListener, turns: Rc<Turns>) {
     let mut seats = Seats::new(MAX_CONNECTIONS);
@@ -79,7 +83,12 @@ impl Session {
 
     async fn run(mut self) {
         if let Err(error) = self.converse().await {
-            log::info!("a connection of {} ended: {error:#}", self.peer);
+            // This one cannot be told to the client, which refers its user to the log.
+            if error.is::<Stalled>() {
+                say(format_args!("dropped a client of {}: {error}", self.peer));
+            } else {
+                log::info!("a connection of {} ended: {error:#}", self.peer);
+            }
             if !self.replies.broken {
                 let _ = self.replies.send(&Reply::Error(format!("{error:#}"))).await;
             }
@@ -209,7 +218,7 @@ impl Replies {
         self.broken = true;
         while !rest.is_empty() {
             let written = timeout(STALL_TIMEOUT, self.socket.write(rest)).await;
-            match written.map_err(|_| anyhow!("the client stopped reading"))?? {
+            match written.map_err(|_| Stalled)?? {
                 0 => bail!("the client hung up"),
                 written => rest = &rest[written..],
             }

@@ -12,10 +12,11 @@ use tempfile::TempPath;
 
 use super::chunk::{Chunk, Kind};
 use super::encoder::ChunkSink;
+use super::relay::Relay;
 use crate::model::WrongCall;
-use crate::stall;
 
 const DRAFT_PREFIX: &str = ".cacheslice-";
+const MOST_BACKLOG: usize = 1 << 20;
 
 /// It gets its name only at [`Self::commit`], so that a call that fails early displaces nothing.
 /// Unbuffered: a chunk that was handed over survives kill -9.
@@ -23,6 +24,7 @@ pub struct TraceFile {
     file: File,
     path: PathBuf,
     draft: Option<Draft>,
+    relay: Option<Relay>,
     bytes: u64,
     slices: u64,
     /// The first failure as a [`ChunkSink`]. Nothing is written after it.
@@ -58,6 +60,7 @@ impl TraceFile {
             file,
             path: path.into(),
             draft,
+            relay: None,
             bytes: 0,
             slices: 0,
             failure: None,
@@ -109,6 +112,29 @@ impl TraceFile {
     fn persist(&self, temporary: TempPath) -> Result<()> {
         let named = temporary.persist(&self.path).map_err(|it| it.error);
         named.with_context(|| cannot_write(&self.path))
+    }
+
+    /// Whether writes wait for another program, as those to a pipe do.
+    pub fn has_reader(&self) -> bool {
+        self.file.metadata().is_ok_and(|found| !found.is_file())
+    }
+
+    /// From now on, no write waits for a reader. In return the caller pauses while
+    /// [`Self::is_backed_up`], and ends with [`Self::finish`].
+    pub fn never_block(&mut self) -> io::Result<()> {
+        if self.has_reader() {
+            self.relay = Some(Relay::start(self.file.try_clone()?)?);
+        }
+        Ok(())
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        (self.relay.as_ref()).is_some_and(|relay| relay.backlog() > MOST_BACKLOG)
+    }
+
+    /// Waits until all is written.
+    pub fn finish(&mut self) -> io::Result<()> {
+        self.relay.as_mut().map_or(Ok(()), Relay::finish)
     }
 
     pub fn bytes(&self) -> u64 {
@@ -187,7 +213,10 @@ fn is_stream(path: &Path) -> bool {
 impl Write for TraceFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.check()?;
-        let written = stall::watch(|| self.file.write(bytes))?;
+        let written = match &mut self.relay {
+            Some(relay) => relay.send(bytes).map(|()| bytes.len())?,
+            None => self.file.write(bytes)?,
+        };
         self.bytes += written as u64;
         Ok(written)
     }

@@ -8,7 +8,7 @@
 //! | step | modules |
 //! |---|---|
 //! | The format | `varint`, `chunk`, `slices`, `samples` |
-//! | Writing | `encoder`, `file` |
+//! | Writing | `encoder`, `file`, `relay` |
 //! | Reading | `scan`, `reader`, `merge`, `window`, `excerpt` |
 //! | What is made of an [`Excerpt`] | `analysis`, `profile`, `export`, `diff` |
 
@@ -22,6 +22,7 @@ mod file;
 mod merge;
 pub mod profile;
 mod reader;
+mod relay;
 pub mod samples;
 mod scan;
 mod slices;

@@ -19,6 +19,8 @@ use crate::trace::{Encoder, Ending, TraceFile, closing, opening};
 
 /// The grain of a time window, and about all that kill -9 costs.
 const CHECKPOINT_PERIOD: Duration = Duration::from_millis(250);
+/// How often a recorder that waits for its reader looks whether the run is over.
+const LOOK_PERIOD: Duration = Duration::from_millis(5);
 
 pub fn record(args: &Args) -> Result<ExitCode> {
     let host = Host::live();
@@ -46,6 +48,7 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     let mut due = Instant::now();
     run.end_with_target(&collector);
     file.commit()?;
+    file.never_block().context("cannot start a thread")?;
     let encoder = Encoder::new(&setup, file)?;
     let mut recorder = Recorder {
         args,
@@ -60,7 +63,7 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     })?;
     recorder.samples.begin(&mut recorder.encoder)?;
 
-    let progress = Progress::new(args);
+    let progress = Progress::new(args)?;
     loop {
         let totals = recorder.checkpoint()?;
         progress.show(&recorder.amount(&totals));
@@ -86,6 +89,7 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     };
     let file = recorder.encoder.sink();
     file.write_all(&closing(&setup, &ending)?)
+        .and_then(|()| file.finish())
         .with_context(|| args.cut_short())?;
     amount.bytes = file.bytes();
 
@@ -166,6 +170,13 @@ impl Recorder<'_> {
 
     fn drain_until(&mut self, run: &mut Run, until: Option<Instant>) -> Result<Wake> {
         loop {
+            // Slices stay in the rings meanwhile, where those that do not fit are counted.
+            while self.encoder.sink().is_backed_up() {
+                if run.is_over(&mut self.collector)? {
+                    return Ok(Wake::Over);
+                }
+                std::thread::sleep(LOOK_PERIOD);
+            }
             match run.wait(&mut self.collector, until)? {
                 Wake::Slices => self
                     .collector

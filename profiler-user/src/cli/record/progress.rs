@@ -1,9 +1,12 @@
 //! What `record` says on stderr: a live line on a terminal, and a last word anywhere.
 
 use std::path::Path;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use anyhow::{Context, Result};
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use super::Args;
 use crate::cli::{tell, warn};
@@ -40,40 +43,60 @@ impl Amount {
 }
 
 pub struct Progress<'a> {
-    /// Draws nothing unless stderr is a terminal.
-    line: ProgressBar,
+    /// Only for a terminal. Drawing has a thread, so that Ctrl-S does not hold up the recording.
+    line: Option<(SyncSender<Amount>, JoinHandle<()>)>,
     path: &'a Path,
     quiet: bool,
 }
 
 impl<'a> Progress<'a> {
-    pub fn new(args: &'a Args) -> Self {
-        let line = if args.quiet {
-            ProgressBar::hidden()
-        } else {
-            ProgressBar::no_length()
-        };
-        let line = line.with_style(ProgressStyle::default_spinner());
-        Self {
-            line: line.with_finish(ProgressFinish::AndClear),
+    pub fn new(args: &'a Args) -> Result<Self> {
+        let bar = ProgressBar::no_length().with_style(ProgressStyle::default_spinner());
+        let mut line = None;
+        if !args.quiet && !bar.is_hidden() {
+            let (amounts, inbox) = mpsc::sync_channel::<Amount>(1);
+            let draw = move || {
+                for amount in inbox {
+                    bar.set_message(format!("recording: {} (Ctrl-C ends it)", amount.describe()));
+                    bar.tick();
+                }
+                bar.finish_and_clear();
+            };
+            let thread = thread::Builder::new().name("progress".into()).spawn(draw);
+            line = Some((amounts, thread.context("cannot start a thread")?));
+        }
+        Ok(Self {
+            line,
             path: &args.output,
             quiet: args.quiet,
-        }
+        })
     }
 
     pub fn show(&self, amount: &Amount) {
-        let message = format!("recording: {} (Ctrl-C ends it)", amount.describe());
-        stall::watch(|| {
-            self.line.set_message(message);
-            self.line.tick();
-        });
+        if let Some((amounts, _)) = &self.line {
+            let _ = amounts.try_send(*amount);
+        }
     }
 
-    pub fn finish(self, amount: &Amount, warnings: &[String]) {
-        stall::watch(|| self.line.finish_and_clear());
+    pub fn finish(mut self, amount: &Amount, warnings: &[String]) {
+        self.clear();
         if !self.quiet {
             tell(&format!("wrote {:?}: {}", self.path, amount.describe()));
         }
         warnings.iter().for_each(warn);
+    }
+
+    /// Only this wait is watched, so that a stopped terminal cannot cost a trace its end.
+    fn clear(&mut self) {
+        if let Some((amounts, thread)) = self.line.take() {
+            drop(amounts);
+            let _ = stall::watch(|| thread.join());
+        }
+    }
+}
+
+impl Drop for Progress<'_> {
+    fn drop(&mut self) {
+        self.clear();
     }
 }

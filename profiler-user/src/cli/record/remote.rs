@@ -16,6 +16,7 @@ use crate::cli::run::Job;
 use crate::daemon::client::{Client, TraceStream};
 use crate::host::raise_limits;
 use crate::model::WrongCall;
+use crate::stall::Watched;
 use crate::trace::TraceFile;
 
 /// How soon it is noticed that the stream has failed.
@@ -50,18 +51,20 @@ pub fn record(args: &Args, socket: &Path) -> Result<ExitCode> {
         ));
     }
 
-    let (stopper, progress) = (stream.stopper()?, Progress::new(args));
+    let (stopper, progress) = (stream.stopper()?, Progress::new(args)?);
     job.end_after(args.run.duration);
-    thread::scope(|scope| {
+    let exit = thread::scope(|scope| {
         let copier = scope.spawn(|| copy(&mut stream, &mut file, args, &progress));
         let waited = wait(&mut job, None, || copier.is_finished());
         stopper.stop();
+        // Before the wait for the copier, which a pipe's reader can hold up.
+        let exit = job.finish();
         copier
             .join()
             .map_err(|_| anyhow!("recording broke down; please report this"))?
             .and(waited)
+            .and(exit)
     })?;
-    let exit = job.finish()?;
 
     let extent = stream.extent();
     warnings.extend_from_slice(&extent.warnings);
@@ -126,7 +129,7 @@ fn copy(
     args: &Args,
     progress: &Progress<'_>,
 ) -> Result<()> {
-    let began = Instant::now();
+    let (began, has_reader) = (Instant::now(), file.has_reader());
     while let Some(bytes) = stream.next()? {
         let is_first = file.bytes() == 0;
         let failure = || {
@@ -136,7 +139,12 @@ fn copy(
                 args.cut_short()
             }
         };
-        file.write_all(bytes).with_context(failure)?;
+        let written = if has_reader {
+            Watched(&mut *file).write_all(bytes)
+        } else {
+            file.write_all(bytes)
+        };
+        written.with_context(failure)?;
         file.commit()?;
         progress.show(&Amount {
             duration: began.elapsed(),

@@ -4,6 +4,7 @@
 mod company;
 mod overflow;
 mod soak;
+mod unread;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,10 +16,15 @@ use tempfile::TempDir;
 use crate::daemon::rig::Place;
 
 pub fn tests() -> Vec<Test> {
-    [overflow::tests(), company::tests(), soak::tests()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        overflow::tests(),
+        company::tests(),
+        unread::tests(),
+        soak::tests(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// Returns once `observer` is counting, which it does until it is finished. Give it a target.

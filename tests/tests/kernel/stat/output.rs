@@ -1,16 +1,9 @@
 //! Where the summary goes, and that task names stay inert in it.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
-use std::process::Command;
-use std::time::Duration;
+use std::fs;
 
 use anyhow::{Context, Result};
-use cacheslice_tests::{
-    MARK, Need, Run, Running, Summary, Test, cacheslice, count, eventually, stat,
-};
+use cacheslice_tests::{MARK, Run, Summary, Test, cacheslice, count, stat};
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -22,28 +15,6 @@ pub fn tests() -> Vec<Test> {
             "a_failed_call_spares_the_output_file",
             a_failed_call_spares_the_output_file,
         ),
-        Test::bpf(
-            "blocked_output_stops_no_counting",
-            blocked_output_stops_no_counting,
-        )
-        .needs(Need::Program("mkfifo")),
-        Test::bpf(
-            "blocked_output_of_record_yields_to_signals",
-            blocked_output_of_record_yields_to_signals,
-        ),
-        Test::bpf(
-            "blocked_output_on_stderr_yields_to_signals",
-            blocked_output_on_stderr_yields_to_signals,
-        ),
-        Test::bpf(
-            "blocked_output_is_complete_after_one_signal",
-            blocked_output_is_complete_after_one_signal,
-        ),
-        Test::bpf(
-            "blocked_output_yields_to_signals",
-            blocked_output_yields_to_signals,
-        )
-        .needs(Need::Program("mkfifo")),
     ]
 }
 
@@ -187,115 +158,4 @@ fn a_failed_call_spares_the_output_file() -> Result<()> {
         assert_eq!(fs::read_to_string(&file)?, "earlier results", "{output}");
     }
     Ok(())
-}
-
-/// Returns both its ends in one file, which never blocks.
-fn named_pipe(path: &Path) -> Result<File> {
-    Command::new("mkfifo").arg(path).succeed()?;
-    let mut options = OpenOptions::new();
-    options
-        .read(true)
-        .write(true)
-        .custom_flags(libc::O_NONBLOCK);
-    Ok(options.open(path)?)
-}
-
-/// Runs `cacheslice WORDS` on a workload, into a named pipe that is full. Returns once it has
-/// reaped the workload, with the pipe's reading end.
-fn run_blocked(words: &str, steps: &str) -> Result<(Running, File)> {
-    let folder = tempfile::tempdir()?;
-    let path = folder.path().join("pipe");
-    let mut filler = named_pipe(&path)?;
-    while filler.write(&[b'\n'; 4096]).is_ok() {}
-    let mut running = cacheslice(&format!("{words} -e {MARK} --format json -o"))
-        .arg(&path)
-        .workload(&format!("steps ready {steps}"))
-        .start()?;
-    let command = format!("/proc/{}", running.ready()?);
-    eventually("the command to be reaped", || {
-        (!Path::new(&command).exists()).then_some(())
-    })?;
-    Ok((running, File::open(&path)?))
-}
-
-fn blocked_output_stops_no_counting() -> Result<()> {
-    for words in ["stat -I 20ms", "top -b -d 20ms"] {
-        // More processes than keep a row of their own.
-        let (running, pipe) = run_blocked(words, "sleep=500 times=25 children=100 marks=2")?;
-        let summaries = Summary::parse_all(std::io::read_to_string(pipe)?.trim())?;
-        running.finish()?.expect_status(0)?;
-        let [first, rest] = &summaries[..] else {
-            panic!("{} summaries from {words}", summaries.len());
-        };
-        let end_ns = first.number("start_ns") + first.number("duration_ns");
-        assert_eq!(rest.number("start_ns"), end_ns);
-        assert_eq!(first.sum_of_rows(MARK) + rest.sum_of_rows(MARK), 5000);
-        assert_eq!(rest.number("command/exit_code"), 0);
-        assert!(rest.rows().len() < 2100);
-        assert!(rest.warns_of("not read in time") && rest.warns_of("without a pid"));
-        rest.assert_conserved();
-    }
-    Ok(())
-}
-
-fn blocked_output_yields_to_signals() -> Result<()> {
-    for words in ["stat -I 20ms", "stat", "top -b -d 20ms"] {
-        let (running, _pipe) = run_blocked(words, "sleep=1")?;
-        terminate(running)?;
-    }
-    Ok(())
-}
-
-fn blocked_output_of_record_yields_to_signals() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let path = folder.path().join("pipe");
-    let mut pipe = named_pipe(&path)?;
-    let mut recorder = cacheslice(&format!("record -a -e {MARK} -o"));
-    let recorder = recorder.arg(&path).workload("steps ready sleep=600000");
-    let mut running = recorder.start()?;
-    let command = running.ready()?;
-    while pipe.write(&[0]).is_ok() {}
-    let call = format!("/proc/{}/syscall", running.pid());
-    let is_writing = |call: String| call.starts_with(&format!("{} ", libc::SYS_write));
-    let is_blocked = || fs::read_to_string(&call).is_ok_and(is_writing);
-    eventually("a blocked write", || is_blocked().then_some(()))?;
-    terminate(running)?;
-    let status = format!("/proc/{command}/status");
-    let has_ended = || fs::read_to_string(&status).map_or(true, |it| it.contains("zombie"));
-    eventually("the command's end", || has_ended().then_some(()))
-}
-
-fn blocked_output_on_stderr_yields_to_signals() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let (path, trace) = (folder.path().join("pipe"), folder.path().join("trace"));
-    let mut pipe = named_pipe(&path)?;
-    let recorder = cacheslice(&format!("record -a -e {MARK} -o {}", trace.display()));
-    let running = (Command::new("sh").args(["-c", r#"exec "$@" 2>"$0""#]))
-        .arg(&path)
-        .arg(recorder.get_program())
-        .args(recorder.get_args())
-        .start()?;
-    eventually("the trace", || trace.exists().then_some(()))?;
-    while pipe.write(&[0]).is_ok() {}
-    terminate(running)
-}
-
-/// However long its reader takes.
-fn blocked_output_is_complete_after_one_signal() -> Result<()> {
-    let (running, pipe) = run_blocked("stat", "marks=7")?;
-    running.signal(libc::SIGTERM)?;
-    std::thread::sleep(Duration::from_secs(3));
-    let summaries = Summary::parse_all(std::io::read_to_string(pipe)?.trim())?;
-    running.finish()?.expect_status(0)?;
-    assert_eq!(summaries[0].count("command/counts", MARK), 7);
-    Ok(())
-}
-
-/// Signals that come close together count as one, so this sends as many as it takes.
-fn terminate(running: Running) -> Result<()> {
-    eventually("its end", || {
-        let _ = running.signal(libc::SIGTERM);
-        running.has_exited().then_some(())
-    })?;
-    running.finish()?.expect_status(-libc::SIGTERM).map(drop)
 }

@@ -2,7 +2,7 @@
 
 mod batch;
 mod live;
-mod tmux;
+pub mod tmux;
 
 use std::path::Path;
 

@@ -1,0 +1,227 @@
+//! Output that is read late, slowly or never.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use cacheslice_tests::{
+    MARK, Need, Run, Running, Summary, Test, cacheslice, eventually, machine, sys,
+};
+
+use super::Tape;
+use crate::daemon::rig::Place;
+use crate::top::tmux::Tmux;
+
+pub fn tests() -> Vec<Test> {
+    let with_pipes = [
+        Test::bpf("blocked_output_stops_no_counting", counting_goes_on),
+        Test::bpf("blocked_output_is_complete_after_one_signal", one_signal),
+        Test::bpf("blocked_output_is_complete_for_a_slow_reader", slow_reader),
+        Test::bpf("blocked_output_yields_to_signals", summary_yields),
+        Test::bpf("blocked_output_of_record_yields_to_signals", trace_yields),
+        Test::bpf("blocked_output_on_stderr_yields_to_signals", stderr_yields),
+        Test::bpf("blocked_output_prolongs_no_recording", ends_on_time),
+        Test::bpf("blocked_output_of_record_is_a_counted_loss", counted_loss),
+    ];
+    let terminal = Test::bpf("blocked_output_on_a_terminal_stops_no_recording", ctrl_s);
+    (with_pipes.map(|test| test.needs(Need::Program("mkfifo"))))
+        .into_iter()
+        .chain([terminal.needs(Need::Program("tmux"))])
+        .collect()
+}
+
+/// Returns both its ends in one file, which never blocks.
+fn named_pipe(path: &Path) -> Result<File> {
+    Command::new("mkfifo").arg(path).succeed()?;
+    let mut options = OpenOptions::new();
+    options
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK);
+    Ok(options.open(path)?)
+}
+
+/// Runs `cacheslice WORDS` on a workload, into a named pipe that is full. Returns once it has
+/// reaped the workload, with the pipe's reading end.
+fn run_blocked(words: &str, steps: &str) -> Result<(Running, File)> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("pipe");
+    let mut filler = named_pipe(&path)?;
+    while filler.write(&[b'\n'; 4096]).is_ok() {}
+    let mut running = cacheslice(&format!("{words} -e {MARK} --format json -o"))
+        .arg(&path)
+        .workload(&format!("steps ready {steps}"))
+        .start()?;
+    let command = format!("/proc/{}", running.ready()?);
+    eventually("the command to be reaped", || {
+        (!Path::new(&command).exists()).then_some(())
+    })?;
+    Ok((running, File::open(&path)?))
+}
+
+fn counting_goes_on() -> Result<()> {
+    for words in ["stat -I 20ms", "top -b -d 20ms"] {
+        // More processes than keep a row of their own.
+        let (running, pipe) = run_blocked(words, "sleep=500 times=25 children=100 marks=2")?;
+        let summaries = Summary::parse_all(io::read_to_string(pipe)?.trim())?;
+        running.finish()?.expect_status(0)?;
+        let [first, rest] = &summaries[..] else {
+            panic!("{} summaries from {words}", summaries.len());
+        };
+        let end_ns = first.number("start_ns") + first.number("duration_ns");
+        assert_eq!(rest.number("start_ns"), end_ns);
+        assert_eq!(first.sum_of_rows(MARK) + rest.sum_of_rows(MARK), 5000);
+        assert_eq!(rest.number("command/exit_code"), 0);
+        assert!(rest.rows().len() < 2100);
+        assert!(rest.warns_of("not read in time") && rest.warns_of("without a pid"));
+        rest.assert_conserved();
+    }
+    Ok(())
+}
+
+fn summary_yields() -> Result<()> {
+    for words in ["stat -I 20ms", "stat", "top -b -d 20ms"] {
+        let (running, _pipe) = run_blocked(words, "sleep=1")?;
+        terminate(running)?;
+    }
+    Ok(())
+}
+
+fn trace_yields() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("pipe");
+    let mut pipe = named_pipe(&path)?;
+    let mut recorder = cacheslice(&format!("record -a -e {MARK} -o"));
+    let recorder = recorder.arg(&path).workload("steps ready sleep=600000");
+    let mut running = recorder.start()?;
+    let command = running.ready()?;
+    while pipe.write(&[0]).is_ok() {}
+    terminate(running)?;
+    await_end(command)
+}
+
+fn await_end(command: u32) -> Result<()> {
+    let status = format!("/proc/{command}/status");
+    let has_ended = || fs::read_to_string(&status).map_or(true, |it| it.contains("zombie"));
+    eventually("the command's end", || has_ended().then_some(()))
+}
+
+fn stderr_yields() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (path, trace) = (folder.path().join("pipe"), folder.path().join("trace"));
+    let mut pipe = named_pipe(&path)?;
+    let recorder = cacheslice(&format!("record -a -e {MARK} -o {}", trace.display()));
+    let running = (Command::new("sh").args(["-c", r#"exec "$@" 2>"$0""#]))
+        .arg(&path)
+        .arg(recorder.get_program())
+        .args(recorder.get_args())
+        .start()?;
+    eventually("the trace", || trace.exists().then_some(()))?;
+    while pipe.write(&[0]).is_ok() {}
+    terminate(running)
+}
+
+/// However long its reader takes.
+fn one_signal() -> Result<()> {
+    let (running, pipe) = run_blocked("stat", "marks=7")?;
+    running.signal(libc::SIGTERM)?;
+    thread::sleep(Duration::from_secs(3));
+    let summaries = Summary::parse_all(io::read_to_string(pipe)?.trim())?;
+    running.finish()?.expect_status(0)?;
+    assert_eq!(summaries[0].count("command/counts", MARK), 7);
+    Ok(())
+}
+
+fn slow_reader() -> Result<()> {
+    let (running, mut pipe) = run_blocked("stat", "children=1000 marks=1")?;
+    let mut text = String::new();
+    for _ in 0..20 {
+        running.signal(libc::SIGTERM)?;
+        (&mut pipe).take(4096).read_to_string(&mut text)?;
+        thread::sleep(Duration::from_millis(200));
+    }
+    pipe.read_to_string(&mut text)?;
+    running.finish()?.expect_status(0)?;
+    assert_eq!(Summary::parse_all(text.trim())?[0].sum_of_rows(MARK), 1000);
+    Ok(())
+}
+
+/// Starts `recorder` on a workload, into a named pipe that nobody reads yet. Once the workload is
+/// ready, `then` is called. The pipe is read only after the workload has ended.
+fn record_unread(
+    mut recorder: Command,
+    steps: &str,
+    then: impl FnOnce(&Running) -> Result<()>,
+) -> Result<Summary> {
+    let tape = Tape::new()?;
+    let path = tape.0.path().join("pipe");
+    let both_ends = named_pipe(&path)?;
+    let mut running = recorder.arg("-o").arg(&path).workload(steps).start()?;
+    let command = running.ready()?;
+    let mut pipe = File::open(&path)?;
+    drop(both_ends);
+    then(&running)?;
+    await_end(command)?;
+    io::copy(&mut pipe, &mut File::create(tape.path())?)?;
+    running.finish()?.expect_status(128 + libc::SIGTERM)?;
+    let summary = tape.report("")?;
+    summary.assert_conserved();
+    assert!(!summary.warns_of("truncated"), "{summary}");
+    Ok(summary)
+}
+
+fn ends_on_time() -> Result<()> {
+    let place = Place::new()?;
+    let _daemon = place.daemon("-e cpu-clock")?;
+    let steps = format!("steps pin={} ready switches=999999999", machine::cpus()[0]);
+    let local = cacheslice("record -a -e cpu-clock --duration 1s");
+    for recorder in [local, place.command("record --duration 1s")] {
+        record_unread(recorder, &steps, |_| Ok(()))?;
+    }
+    Ok(())
+}
+
+fn counted_loss() -> Result<()> {
+    let recorder = cacheslice(&format!("record -a -e {MARK},cpu-clock --buffer-size 1M"));
+    // Far more slices than the pipe, the recorder and the ring hold together.
+    let cpu = machine::cpus()[0];
+    let steps = format!("steps pin={cpu} switches=500000 marks=777 switches=5000 ready wait");
+    let summary = record_unread(recorder, &steps, |it| it.signal(libc::SIGTERM))?;
+    assert!(summary.number("lost/slices") > 100_000, "{summary}");
+    assert!(summary.count("totals/tasks", MARK) >= 777 + summary.sum_of_rows(MARK));
+    assert!(summary.rows().iter().all(|row| row["incomplete"] == true));
+    Ok(())
+}
+
+fn ctrl_s() -> Result<()> {
+    let tape = Tape::new()?;
+    let words = format!("record -a -e {MARK} -o '{}'", tape.path().display());
+    let tmux = Tmux::start("", &words)?;
+    tmux.expect("recording:")?;
+    tmux.stop_output()?;
+    let length = || Some(tape.report("").ok()?.number("duration_ns"));
+    let then = eventually("the trace", length)?;
+    eventually("two more seconds of trace", || {
+        length().filter(|&now| now > then + 2_000_000_000)
+    })?;
+    let pid = tmux.pid()?;
+    eventually("its end", || sys::kill(pid, libc::SIGTERM).err())?;
+    let summary = tape.report("")?;
+    summary.assert_complete();
+    assert!(!summary.warns_of("truncated"), "{summary}");
+    Ok(())
+}
+
+/// Signals that come close together count as one, so this sends as many as it takes.
+fn terminate(running: Running) -> Result<()> {
+    eventually("its end", || {
+        let _ = running.signal(libc::SIGTERM);
+        running.has_exited().then_some(())
+    })?;
+    running.finish()?.expect_status(-libc::SIGTERM).map(drop)
+}
