@@ -120,8 +120,12 @@ fn warn(warning: impl AsRef<str>) {
     tell(&format!("warning: {}", warning.as_ref()));
 }
 
-/// Writes to stderr. A message may quote names and paths, so only its line breaks stay live.
 fn tell(message: &str) {
+    stall::watch(|| tell_unwatched(message));
+}
+
+/// Writes to stderr. A message may quote names and paths, so only its line breaks stay live.
+fn tell_unwatched(message: &str) {
     let lines: Vec<_> = message.lines().map(terminal).collect();
-    let _ = stall::watch(|| writeln!(io::stderr(), "cacheslice: {}", lines.join("\n")));
+    let _ = writeln!(io::stderr(), "cacheslice: {}", lines.join("\n"));
 }

@@ -16,7 +16,10 @@ use super::relay::Relay;
 use crate::model::WrongCall;
 
 const DRAFT_PREFIX: &str = ".cacheslice-";
-const MOST_BACKLOG: usize = 1 << 20;
+/// With this much unread, chunks of slices give way to marks that read as losses.
+const BACKLOG_FOR_SLICES: usize = 8 << 20;
+/// Checkpoints and samples have no such marks, so with this much the recording must end.
+const MOST_BACKLOG: usize = 32 << 20;
 
 /// It gets its name only at [`Self::commit`], so that a call that fails early displaces nothing.
 /// Unbuffered: a chunk that was handed over survives kill -9.
@@ -27,6 +30,7 @@ pub struct TraceFile {
     relay: Option<Relay>,
     bytes: u64,
     slices: u64,
+    dropped_slices: u64,
     /// The first failure as a [`ChunkSink`]. Nothing is written after it.
     failure: Option<io::Error>,
 }
@@ -63,6 +67,7 @@ impl TraceFile {
             relay: None,
             bytes: 0,
             slices: 0,
+            dropped_slices: 0,
             failure: None,
         })
     }
@@ -119,8 +124,8 @@ impl TraceFile {
         self.file.metadata().is_ok_and(|found| !found.is_file())
     }
 
-    /// From now on, no write waits for a reader. In return the caller pauses while
-    /// [`Self::is_backed_up`], and ends with [`Self::finish`].
+    /// From now on, no write waits for a reader. In return the caller stops once
+    /// [`Self::is_overrun`], and ends with [`Self::finish`].
     pub fn never_block(&mut self) -> io::Result<()> {
         if self.has_reader() {
             self.relay = Some(Relay::start(self.file.try_clone()?)?);
@@ -128,8 +133,12 @@ impl TraceFile {
         Ok(())
     }
 
-    pub fn is_backed_up(&self) -> bool {
-        (self.relay.as_ref()).is_some_and(|relay| relay.backlog() > MOST_BACKLOG)
+    pub fn is_overrun(&self) -> bool {
+        self.backlog() > MOST_BACKLOG
+    }
+
+    fn backlog(&self) -> usize {
+        self.relay.as_ref().map_or(0, Relay::backlog)
     }
 
     /// Waits until all is written.
@@ -144,6 +153,11 @@ impl TraceFile {
     /// Those that came as chunks.
     pub fn slices(&self) -> u64 {
         self.slices
+    }
+
+    /// Those that the reader was too slow for. No checkpoint counts them.
+    pub fn dropped_slices(&self) -> u64 {
+        self.dropped_slices
     }
 
     /// Whether every chunk so far was written.
@@ -227,7 +241,11 @@ impl Write for TraceFile {
 }
 
 impl ChunkSink for TraceFile {
-    fn chunk(&mut self, chunk: Chunk) {
+    fn chunk(&mut self, mut chunk: Chunk) {
+        if chunk.head.kind == Kind::SLICES && self.backlog() > BACKLOG_FOR_SLICES {
+            self.dropped_slices += u64::from(chunk.head.records);
+            chunk = chunk.dropped();
+        }
         match self.write_all(&chunk.bytes) {
             Ok(()) if chunk.head.kind == Kind::SLICES => {
                 self.slices += u64::from(chunk.head.records);

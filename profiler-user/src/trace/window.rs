@@ -28,7 +28,7 @@ pub struct Window {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Contents {
     pub slices: u64,
-    /// In chunks that were damaged, or dropped on their way from the daemon.
+    /// In chunks that were damaged, or dropped on their way to a slow reader.
     pub dropped_slices: u64,
     /// Damage that may have held any number of slices.
     pub unrecognisable_bytes: u64,

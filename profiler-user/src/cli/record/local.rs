@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::Args;
 use super::progress::{Amount, Progress};
 use crate::cli::run::{Run, Wake};
-use crate::cli::warn;
+use crate::cli::{despite_closed_pipe, warn};
 use crate::collector::Collector;
 use crate::host::Host;
 use crate::model::summary::warnings_of;
@@ -19,8 +19,6 @@ use crate::trace::{Encoder, Ending, TraceFile, closing, opening};
 
 /// The grain of a time window, and about all that kill -9 costs.
 const CHECKPOINT_PERIOD: Duration = Duration::from_millis(250);
-/// How often a recorder that waits for its reader looks whether the run is over.
-const LOOK_PERIOD: Duration = Duration::from_millis(5);
 
 pub fn record(args: &Args) -> Result<ExitCode> {
     let host = Host::live();
@@ -45,7 +43,7 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     setup.warnings.iter().for_each(warn);
 
     let mut run = Run::begin(&args.run, &mut collector)?;
-    let mut due = Instant::now();
+    let began = Instant::now();
     run.end_with_target(&collector);
     file.commit()?;
     file.never_block().context("cannot start a thread")?;
@@ -64,49 +62,26 @@ pub fn record(args: &Args) -> Result<ExitCode> {
     recorder.samples.begin(&mut recorder.encoder)?;
 
     let progress = Progress::new(args)?;
-    loop {
-        let totals = recorder.checkpoint()?;
-        progress.show(&recorder.amount(&totals));
-        while due <= Instant::now() {
-            due += CHECKPOINT_PERIOD;
-        }
-        // One that would come with the last is left out.
-        let until = Some(due).filter(|&due| !run.ends_before(due + CHECKPOINT_PERIOD / 10));
-        if recorder.drain_until(&mut run, until)? == Wake::Over {
-            break;
-        }
-    }
-    let (totals, mut own_warnings) = recorder.stop()?;
+    let cut_warning = recorder.record(&mut run, began, &progress)?;
+    let stopped = recorder.stop();
     let outcome = run.finish()?;
-
-    let mut amount = recorder.amount(&totals);
-    if amount.slices == Some(0) && totals.lost.slices == 0 {
-        own_warnings.push("no task of the target ran on a watched CPU while recording".into());
-    }
-    let ending = Ending {
-        command: outcome.command,
-        warnings: own_warnings,
-    };
-    let file = recorder.encoder.sink();
-    file.write_all(&closing(&setup, &ending)?)
-        .and_then(|()| file.finish())
-        .with_context(|| args.cut_short())?;
-    amount.bytes = file.bytes();
-
-    let mut warnings = warnings_of(
-        &Setup {
-            warnings: ending.warnings,
-            ..setup
-        },
-        &totals,
-    );
-    if totals.lost.slices > 0 {
-        let larger = (u64::from(ring_bytes.next_power_of_two()) * 4).clamp(1 << 20, 1 << 30) >> 20;
-        warnings.push(format!(
-            "The trace marks where slices were lost. Try --buffer-size {larger}M."
-        ));
-    }
-    progress.finish(&amount, &warnings);
+    despite_closed_pipe(stopped.and_then(|(totals, mut warnings)| {
+        warnings.extend(cut_warning);
+        let ending = Ending {
+            command: outcome.command,
+            warnings,
+        };
+        let (amount, mut warnings) = recorder.close(setup, &totals, ending)?;
+        if totals.lost.slices > 0 {
+            let larger = (u64::from(ring_bytes.next_power_of_two()) * 4).clamp(1 << 20, 1 << 30);
+            warnings.push(format!(
+                "The trace marks where slices were lost. Try --buffer-size {}M.",
+                larger >> 20
+            ));
+        }
+        progress.finish(&amount, &warnings);
+        Ok(())
+    }))?;
     Ok(outcome.exit)
 }
 
@@ -123,6 +98,30 @@ struct Recorder<'a> {
 }
 
 impl Recorder<'_> {
+    /// Returns once the run is over, or else with a warning that says why it ends early.
+    fn record(
+        &mut self,
+        run: &mut Run,
+        began: Instant,
+        progress: &Progress<'_>,
+    ) -> Result<Option<String>> {
+        let mut due = began;
+        while !self.encoder.sink().is_overrun() {
+            let totals = self.checkpoint()?;
+            progress.show(&self.amount(&totals));
+            while due <= Instant::now() {
+                due += CHECKPOINT_PERIOD;
+            }
+            // One that would come with the last is left out.
+            let until = Some(due).filter(|&due| !run.ends_before(due + CHECKPOINT_PERIOD / 10));
+            if self.drain_until(run, until)? == Wake::Over {
+                return Ok(None);
+            }
+        }
+        let why = "the recording ended early, because its pipe was read too slowly; give -o a file";
+        Ok(Some(why.into()))
+    }
+
     fn checkpoint(&mut self) -> Result<Totals> {
         let Self {
             collector,
@@ -168,15 +167,37 @@ impl Recorder<'_> {
         Ok((totals, warnings))
     }
 
+    /// Writes the trace's end. Also returns what to warn of.
+    fn close(
+        &mut self,
+        setup: Setup,
+        totals: &Totals,
+        mut ending: Ending,
+    ) -> Result<(Amount, Vec<String>)> {
+        let mut amount = self.amount(totals);
+        if amount.slices == Some(0) && amount.lost_slices == 0 {
+            let warning = "no task of the target ran on a watched CPU while recording";
+            ending.warnings.push(warning.into());
+        }
+        let file = self.encoder.sink();
+        file.write_all(&closing(&setup, &ending)?)
+            .and_then(|()| file.finish())
+            .with_context(|| self.args.cut_short())?;
+        amount.bytes = file.bytes();
+
+        let warnings = ending.warnings;
+        let mut warnings = warnings_of(&Setup { warnings, ..setup }, totals);
+        if let dropped @ 1.. = file.dropped_slices() {
+            warnings.push(format!(
+                "{dropped} slices were lost, because the pipe was read too slowly. The trace marks \
+                 where, and its totals are exact. Give -o a file"
+            ));
+        }
+        Ok((amount, warnings))
+    }
+
     fn drain_until(&mut self, run: &mut Run, until: Option<Instant>) -> Result<Wake> {
         loop {
-            // Slices stay in the rings meanwhile, where those that do not fit are counted.
-            while self.encoder.sink().is_backed_up() {
-                if run.is_over(&mut self.collector)? {
-                    return Ok(Wake::Over);
-                }
-                std::thread::sleep(LOOK_PERIOD);
-            }
             match run.wait(&mut self.collector, until)? {
                 Wake::Slices => self
                     .collector
@@ -191,7 +212,7 @@ impl Recorder<'_> {
         Amount {
             duration: Duration::from_nanos(totals.duration_ns()),
             slices: Some(file.slices()),
-            lost_slices: totals.lost.slices,
+            lost_slices: totals.lost.slices + file.dropped_slices(),
             samples: self.samples.written(),
             bytes: file.bytes(),
         }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use super::Args;
+use crate::cli::logger::Detour;
 use crate::cli::{tell, warn};
 use crate::stall;
 use crate::view::number;
@@ -45,6 +46,7 @@ impl Amount {
 pub struct Progress<'a> {
     /// Only for a terminal. Drawing has a thread, so that Ctrl-S does not hold up the recording.
     line: Option<(SyncSender<Amount>, JoinHandle<()>)>,
+    log: Option<Detour>,
     path: &'a Path,
     quiet: bool,
 }
@@ -67,6 +69,7 @@ impl<'a> Progress<'a> {
         }
         Ok(Self {
             line,
+            log: Some(Detour::start().context("cannot start a thread")?),
             path: &args.output,
             quiet: args.quiet,
         })
@@ -86,12 +89,13 @@ impl<'a> Progress<'a> {
         warnings.iter().for_each(warn);
     }
 
-    /// Only this wait is watched, so that a stopped terminal cannot cost a trace its end.
+    /// Only these waits are watched, so that a stopped terminal cannot cost a trace its end.
     fn clear(&mut self) {
         if let Some((amounts, thread)) = self.line.take() {
             drop(amounts);
             let _ = stall::watch(|| thread.join());
         }
+        self.log = None;
     }
 }
 

@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::Args;
 use super::progress::{Amount, Progress};
 use crate::cli::collect::{CountArgs, TargetArgs};
+use crate::cli::is_closed_pipe;
 use crate::cli::run::Job;
 use crate::daemon::client::{Client, TraceStream};
 use crate::host::raise_limits;
@@ -53,18 +54,23 @@ pub fn record(args: &Args, socket: &Path) -> Result<ExitCode> {
 
     let (stopper, progress) = (stream.stopper()?, Progress::new(args)?);
     job.end_after(args.run.duration);
-    let exit = thread::scope(|scope| {
+    let (copied, was_cut_short, exit) = thread::scope(|scope| {
         let copier = scope.spawn(|| copy(&mut stream, &mut file, args, &progress));
         let waited = wait(&mut job, None, || copier.is_finished());
+        let has_exited = job.child().is_some_and(|it| it.exit_code.is_some());
+        let was_cut_short = copier.is_finished() && !has_exited;
         stopper.stop();
         // Before the wait for the copier, which a pipe's reader can hold up.
-        let exit = job.finish();
-        copier
-            .join()
-            .map_err(|_| anyhow!("recording broke down; please report this"))?
-            .and(waited)
-            .and(exit)
-    })?;
+        let exit = waited.and(job.finish());
+        let broke_down = |_| Err(anyhow!("recording broke down; please report this"));
+        let copied = copier.join().unwrap_or_else(broke_down);
+        (copied, was_cut_short, exit)
+    });
+    match copied {
+        Err(error) if is_closed_pipe(&error) && !was_cut_short => return exit,
+        copied => copied?,
+    }
+    let exit = exit?;
 
     let extent = stream.extent();
     warnings.extend_from_slice(&extent.warnings);

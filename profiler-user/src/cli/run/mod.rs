@@ -146,8 +146,7 @@ impl Run {
         }
     }
 
-    /// Also passes signals on to CMD.
-    pub fn is_over(&mut self, collector: &mut Collector) -> Result<bool> {
+    fn is_over(&mut self, collector: &mut Collector) -> Result<bool> {
         let is_over = self.job.is_over()?;
         let has_exited = self.command().is_some_and(|it| it.exit_code.is_some());
         let was_killed = self.job.command.as_ref().is_some_and(Command::was_killed);

@@ -1,12 +1,14 @@
 //! Whole files: the one that pins version 1, and how a new one gets its name.
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::path::Path;
 
 use crate::model::summary::{CommandInfo, Key, Query};
 use crate::model::{Owner, Target};
 use crate::trace::analysis::summarise;
 use crate::trace::synthetic::{START_NS, counts, open};
-use crate::trace::{Excerpt, Record, TraceFile};
+use crate::trace::{Chunk, ChunkSink, Excerpt, Head, Kind, Record, TraceFile};
 
 const MS: u64 = 1_000_000;
 
@@ -107,4 +109,32 @@ fn a_file_is_nowhere_until_it_is_committed() {
         assert_eq!(files(), before + 1);
         assert_eq!(std::fs::read_to_string(&path).unwrap(), text);
     }
+}
+
+#[test]
+fn an_unread_pipe_costs_slices_first_and_then_ends_the_recording() {
+    let (mut reader, writer) = io::pipe().unwrap();
+    let path = format!("/proc/self/fd/{}", writer.as_raw_fd());
+    let mut file = TraceFile::create(Path::new(&path)).unwrap();
+    drop(writer);
+    file.never_block().unwrap();
+    // Each is more than a pipe holds, so none leaves the backlog.
+    let chunk = |kind| Chunk {
+        head: Head {
+            records: 10,
+            ..Head::of(kind)
+        },
+        bytes: vec![0; 3 << 20].into(),
+    };
+    (0..20).for_each(|_| file.chunk(chunk(Kind::SLICES)));
+    assert_eq!((file.slices(), file.dropped_slices()), (30, 170));
+    assert!(!file.is_overrun());
+    (0..8).for_each(|_| file.chunk(chunk(Kind::SAMPLES)));
+    assert!(file.is_overrun());
+
+    let read = std::thread::spawn(move || io::copy(&mut reader, &mut io::sink()).unwrap());
+    file.finish().unwrap();
+    drop(file);
+    let marks = 17 * chunk(Kind::SLICES).dropped().bytes.len() as u64;
+    assert_eq!(read.join().unwrap(), 11 * (3 << 20) + marks);
 }

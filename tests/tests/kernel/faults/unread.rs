@@ -26,7 +26,8 @@ pub fn tests() -> Vec<Test> {
         Test::bpf("blocked_output_of_record_yields_to_signals", trace_yields),
         Test::bpf("blocked_output_on_stderr_yields_to_signals", stderr_yields),
         Test::bpf("blocked_output_prolongs_no_recording", ends_on_time),
-        Test::bpf("blocked_output_of_record_is_a_counted_loss", counted_loss),
+        Test::bpf("blocked_output_stops_no_recording", recording_goes_on),
+        Test::bpf("blocked_output_hides_no_status_when_closed", closed_pipe),
     ];
     let terminal = Test::bpf("blocked_output_on_a_terminal_stops_no_recording", ctrl_s);
     (with_pipes.map(|test| test.needs(Need::Program("mkfifo"))))
@@ -57,11 +58,15 @@ fn run_blocked(words: &str, steps: &str) -> Result<(Running, File)> {
         .arg(&path)
         .workload(&format!("steps ready {steps}"))
         .start()?;
-    let command = format!("/proc/{}", running.ready()?);
-    eventually("the command to be reaped", || {
-        (!Path::new(&command).exists()).then_some(())
-    })?;
+    await_reaping(running.ready()?)?;
     Ok((running, File::open(&path)?))
+}
+
+fn await_reaping(command: u32) -> Result<()> {
+    let folder = format!("/proc/{command}");
+    eventually("the command to be reaped", || {
+        (!Path::new(&folder).exists()).then_some(())
+    })
 }
 
 fn counting_goes_on() -> Result<()> {
@@ -186,21 +191,44 @@ fn ends_on_time() -> Result<()> {
     Ok(())
 }
 
-fn counted_loss() -> Result<()> {
-    let recorder = cacheslice(&format!("record -a -e {MARK},cpu-clock --buffer-size 1M"));
-    // Far more slices than the pipe, the recorder and the ring hold together.
+fn recording_goes_on() -> Result<()> {
+    let recorder = cacheslice(&format!("record -e {MARK},cpu-clock --buffer-size 64M"));
+    // The switches fill the pipe. The exits are more than their ring holds.
     let cpu = machine::cpus()[0];
-    let steps = format!("steps pin={cpu} switches=500000 marks=777 switches=5000 ready wait");
+    let steps =
+        format!("steps pin={cpu} switches=50000 times=80 threads=100 marks=2 end end ready wait");
     let summary = record_unread(recorder, &steps, |it| it.signal(libc::SIGTERM))?;
-    assert!(summary.number("lost/slices") > 100_000, "{summary}");
-    assert!(summary.count("totals/tasks", MARK) >= 777 + summary.sum_of_rows(MARK));
-    assert!(summary.rows().iter().all(|row| row["incomplete"] == true));
+    summary.assert_complete();
+    assert_eq!(summary.sum_of_rows(MARK), 16_000);
+    Ok(())
+}
+
+fn closed_pipe() -> Result<()> {
+    let place = Place::new()?;
+    let _daemon = place.daemon("-e cpu-clock")?;
+    let steps = format!(
+        "steps pin={} switches=50000 ready exit=7",
+        machine::cpus()[0]
+    );
+    let local = cacheslice("record -a -e cpu-clock");
+    for (mut recorder, name) in [(local, "local"), (place.command("record"), "remote")] {
+        let path = place.path(name);
+        let pipe = named_pipe(&path)?;
+        let mut running = recorder.arg("-o").arg(&path).workload(&steps).start()?;
+        await_reaping(running.ready()?)?;
+        drop(pipe);
+        running.finish()?.expect_status(7)?;
+    }
     Ok(())
 }
 
 fn ctrl_s() -> Result<()> {
     let tape = Tape::new()?;
-    let words = format!("record -a -e {MARK} -o '{}'", tape.path().display());
+    // The command's deafness is logged before the trace's end is written.
+    let words = format!(
+        r#"record -a -v -e {MARK} -o '{}' -- sh -c 'trap "" TERM; read line'"#,
+        tape.path().display()
+    );
     let tmux = Tmux::start("", &words)?;
     tmux.expect("recording:")?;
     tmux.stop_output()?;
