@@ -145,8 +145,11 @@ fn one_signal() -> Result<()> {
 fn slow_reader() -> Result<()> {
     let (running, mut pipe) = run_blocked("stat", "children=1000 marks=1")?;
     let mut text = String::new();
-    for _ in 0..20 {
-        running.signal(libc::SIGTERM)?;
+    for turn in 0..20 {
+        // No more, since a signal interrupts the write, and so looks like progress.
+        if turn < 2 {
+            running.signal(libc::SIGTERM)?;
+        }
         (&mut pipe).take(4096).read_to_string(&mut text)?;
         thread::sleep(Duration::from_millis(200));
     }
