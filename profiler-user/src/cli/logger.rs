@@ -1,21 +1,19 @@
 //! Diagnostics on stderr: our warnings always, and under `-v` progress and the kernel side's log.
 
-use std::io;
-use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
 
+use anyhow::Result;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
+use super::worker::Worker;
 use super::{tell, tell_unwatched};
-use crate::stall;
 
 const QUEUED_LINES: usize = 1024;
 
 static QUEUE: Mutex<Option<Queue>> = Mutex::new(None);
 
 struct Queue {
-    lines: SyncSender<String>,
+    lines: Worker<String>,
     dropped: u64,
 }
 
@@ -24,22 +22,24 @@ fn queue() -> MutexGuard<'static, Option<Queue>> {
 }
 
 /// While it lives, a thread prints the log, and so logging never blocks.
-pub struct Detour(Option<JoinHandle<()>>);
+pub struct Detour(());
 
 impl Detour {
-    pub fn start() -> io::Result<Self> {
-        let (lines, inbox) = mpsc::sync_channel::<String>(QUEUED_LINES);
-        let print = move || inbox.iter().for_each(|line| tell_unwatched(&line));
-        let thread = thread::Builder::new().name("logger".into()).spawn(print)?;
+    pub fn start() -> Result<Self> {
+        let lines = Worker::<String>::start("logger", QUEUED_LINES, |inbox| {
+            inbox.iter().for_each(|line| tell_unwatched(&line));
+        })?;
         *queue() = Some(Queue { lines, dropped: 0 });
-        Ok(Self(Some(thread)))
+        Ok(Self(()))
     }
 }
 
 impl Drop for Detour {
     fn drop(&mut self) {
-        let dropped = queue().take().map_or(0, |queue| queue.dropped);
-        let _ = stall::watch(|| self.0.take().map(JoinHandle::join));
+        let Some(Queue { lines, dropped }) = queue().take() else {
+            return;
+        };
+        drop(lines);
         if dropped > 0 {
             tell(&format!(
                 "{dropped} lines of the log were lost while stderr was blocked"
@@ -72,7 +72,7 @@ impl Log for Logger {
             let origin = if is_kernel { "kernel: " } else { "" };
             let line = format!("{origin}{}", record.args());
             if let Some(queue) = &mut *queue() {
-                queue.dropped += u64::from(queue.lines.try_send(line).is_err());
+                queue.dropped += u64::from(!queue.lines.offer(line));
                 return;
             }
             tell(&line);

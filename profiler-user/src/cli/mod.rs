@@ -8,6 +8,7 @@ mod output;
 mod run;
 mod spool;
 mod units;
+mod worker;
 
 // The subcommands.
 mod daemon;

@@ -1,13 +1,13 @@
 //! Prints a summary per interval from a thread of its own, so that output which nobody reads never
 //! keeps the caller from the collector. Intervals that end meanwhile add up to one longer one.
 
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 
 use super::output::Printer;
+use super::worker::Worker;
 use crate::model::summary::Summary;
 use crate::model::{Interval, IntervalSum};
 
@@ -16,8 +16,7 @@ use crate::model::{Interval, IntervalSum};
 const USUAL_WRITE: Duration = Duration::from_millis(100);
 
 pub struct Spool {
-    /// Taken on drop.
-    thread: Option<(Sender<Summary>, JoinHandle<()>)>,
+    worker: Worker<Summary>,
     results: Receiver<Result<()>>,
     is_busy: bool,
     held: Option<IntervalSum>,
@@ -25,17 +24,14 @@ pub struct Spool {
 
 impl Spool {
     pub fn new(mut printer: Printer) -> Result<Self> {
-        let (summaries, inbox) = mpsc::channel();
         let (outbox, results) = mpsc::channel();
-        let thread = thread::Builder::new()
-            .name("printer".into())
-            .spawn(move || {
-                for summary in inbox {
-                    let _ = outbox.send(printer.print(&summary));
-                }
-            });
+        let worker = Worker::start("printer", 1, move |inbox| {
+            for summary in inbox {
+                let _ = outbox.send(printer.print(&summary));
+            }
+        })?;
         Ok(Self {
-            thread: Some((summaries, thread.context("cannot start a thread")?)),
+            worker,
             results,
             is_busy: false,
             held: None,
@@ -74,10 +70,8 @@ impl Spool {
 
     fn send(&mut self, summary: Summary) {
         self.is_busy = true;
-        if let Some((summaries, _)) = &self.thread {
-            // If the thread has gone, the wait for its result says so.
-            let _ = summaries.send(summary);
-        }
+        // The last one is written, so there is room. If the thread has gone, the next wait says so.
+        self.worker.offer(summary);
     }
 
     fn wait(&mut self) -> Result<()> {
@@ -100,14 +94,10 @@ impl Spool {
     }
 }
 
-/// Lets the last line be completed, and the printer tidy up.
+/// Lets the last line be completed, however slow its reader, before the worker's timed wait.
 impl Drop for Spool {
     fn drop(&mut self) {
         let _ = self.wait();
-        if let Some((summaries, thread)) = self.thread.take() {
-            drop(summaries);
-            let _ = thread.join();
-        }
     }
 }
 

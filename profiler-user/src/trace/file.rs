@@ -22,7 +22,7 @@ const BACKLOG_FOR_SLICES: usize = 8 << 20;
 const MOST_BACKLOG: usize = 32 << 20;
 
 /// It gets its name only at [`Self::commit`], so that a call that fails early displaces nothing.
-/// Unbuffered: a chunk that was handed over survives kill -9.
+/// A file on disk is unbuffered: a chunk that was handed over survives kill -9.
 pub struct TraceFile {
     file: File,
     path: PathBuf,

@@ -1,17 +1,15 @@
 //! What `record` says on stderr: a live line on a terminal, and a last word anywhere.
 
 use std::path::Path;
-use std::sync::mpsc::{self, SyncSender};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use super::Args;
 use crate::cli::logger::Detour;
+use crate::cli::worker::Worker;
 use crate::cli::{tell, warn};
-use crate::stall;
 use crate::view::number;
 
 /// How much has been recorded.
@@ -43,10 +41,12 @@ impl Amount {
     }
 }
 
+/// Threads draw the line and print the log, and their writes are not watched. So a terminal that
+/// is stopped with Ctrl-S neither holds up a recording nor costs it its end.
 pub struct Progress<'a> {
-    /// Only for a terminal. Drawing has a thread, so that Ctrl-S does not hold up the recording.
-    line: Option<(SyncSender<Amount>, JoinHandle<()>)>,
-    log: Option<Detour>,
+    /// Only for a terminal.
+    line: Option<Worker<Amount>>,
+    log: Detour,
     path: &'a Path,
     quiet: bool,
 }
@@ -56,51 +56,33 @@ impl<'a> Progress<'a> {
         let bar = ProgressBar::no_length().with_style(ProgressStyle::default_spinner());
         let mut line = None;
         if !args.quiet && !bar.is_hidden() {
-            let (amounts, inbox) = mpsc::sync_channel::<Amount>(1);
-            let draw = move || {
+            line = Some(Worker::<Amount>::start("progress", 1, move |inbox| {
                 for amount in inbox {
                     bar.set_message(format!("recording: {} (Ctrl-C ends it)", amount.describe()));
                     bar.tick();
                 }
                 bar.finish_and_clear();
-            };
-            let thread = thread::Builder::new().name("progress".into()).spawn(draw);
-            line = Some((amounts, thread.context("cannot start a thread")?));
+            })?);
         }
         Ok(Self {
             line,
-            log: Some(Detour::start().context("cannot start a thread")?),
+            log: Detour::start()?,
             path: &args.output,
             quiet: args.quiet,
         })
     }
 
     pub fn show(&self, amount: &Amount) {
-        if let Some((amounts, _)) = &self.line {
-            let _ = amounts.try_send(*amount);
+        if let Some(line) = &self.line {
+            line.offer(*amount);
         }
     }
 
-    pub fn finish(mut self, amount: &Amount, warnings: &[String]) {
-        self.clear();
+    pub fn finish(self, amount: &Amount, warnings: &[String]) {
+        drop((self.line, self.log));
         if !self.quiet {
             tell(&format!("wrote {:?}: {}", self.path, amount.describe()));
         }
         warnings.iter().for_each(warn);
-    }
-
-    /// Only these waits are watched, so that a stopped terminal cannot cost a trace its end.
-    fn clear(&mut self) {
-        if let Some((amounts, thread)) = self.line.take() {
-            drop(amounts);
-            let _ = stall::watch(|| thread.join());
-        }
-        self.log = None;
-    }
-}
-
-impl Drop for Progress<'_> {
-    fn drop(&mut self) {
-        self.clear();
     }
 }

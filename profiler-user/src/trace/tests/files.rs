@@ -1,4 +1,4 @@
-//! Whole files: the one that pins version 1, and how a new one gets its name.
+//! Whole files: the one that pins version 1, how a new one gets its name, and a pipe as one.
 
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
